@@ -1,0 +1,62 @@
+cmake_minimum_required(VERSION 3.26)
+project(adamix_ext LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+# `import torch` has loaded its libraries before ours, so no path of the build is kept.
+set(CMAKE_SKIP_RPATH ON)
+
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 CONFIG REQUIRED)
+include(cmake/torch.cmake)
+include(cmake/cuda.cmake)
+
+include_directories(csrc)
+include_directories(SYSTEM ${TORCH_DIR}/include)
+add_compile_definitions(TORCH_TARGET_VERSION=0x020b000000000000)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wno-psabi;-fno-math-errno>")
+
+option(ADAMIX_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+if(ADAMIX_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -O1 -g1)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+# Each device and instruction set gets a library of its own, which exports one table of kernels.
+# So the linker can never hand a function built for AVX-512 to a processor without it.
+function(add_kernel_library name)
+  add_library(${name} MODULE csrc/common/table.cpp ${ARGN})
+  set_target_properties(${name} PROPERTIES PREFIX "_kernels_" SUFFIX ".so")
+  target_link_options(${name} PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/csrc/exports.map)
+  install(TARGETS ${name} DESTINATION adamix_ext)
+endfunction()
+
+file(GLOB cpu_sources CONFIGURE_DEPENDS csrc/cpu/*.cpp)
+add_kernel_library(baseline ${cpu_sources})
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(avx2_flags -mavx2 -mfma -mf16c -mbmi2)
+  add_kernel_library(avx2 ${cpu_sources})
+  target_compile_options(avx2 PRIVATE ${avx2_flags})
+  add_kernel_library(avx512 ${cpu_sources})
+  # GCC 12 wrongly warns of uninitialised values inside its own AVX-512 header.
+  target_compile_options(avx512 PRIVATE ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl
+                                        -Wno-uninitialized -Wno-maybe-uninitialized)
+endif()
+
+if(CMAKE_CUDA_COMPILER_LOADED)
+  file(GLOB cuda_sources CONFIGURE_DEPENDS csrc/cuda/*.cu)
+  add_kernel_library(cuda ${cuda_sources})
+  target_compile_definitions(cuda PRIVATE USE_CUDA)
+  target_link_libraries(cuda PRIVATE ${TORCH_DIR}/lib/libtorch_cuda.so)
+endif()
+
+file(GLOB host_sources CONFIGURE_DEPENDS csrc/host/*.cpp)
+pybind11_add_module(_C NO_EXTRAS csrc/module.cpp csrc/schemas.cpp ${host_sources})
+target_link_libraries(_C PRIVATE ${TORCH_DIR}/lib/libtorch_cpu.so ${CMAKE_DL_LIBS})
+set_property(SOURCE csrc/module.cpp PROPERTY COMPILE_DEFINITIONS
+  ADAMIX_TORCH_VERSION="${TORCH_VERSION}"
+  ADAMIX_CUDA_VERSION="${CMAKE_CUDA_COMPILER_VERSION}"
+  ADAMIX_CUDA_ARCHITECTURES="${ADAMIX_CUDA_ARCHITECTURES}")
+install(TARGETS _C DESTINATION adamix_ext)

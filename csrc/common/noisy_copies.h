@@ -1,0 +1,76 @@
+#pragma once
+
+#include "common/bounds.h"
+#include "common/philox.h"
+
+namespace adamix {
+
+// One Philox call makes a quad of normals, and a counter word numbers the quads of a row.
+constexpr int64_t kQuad = 4;
+constexpr int64_t kMaxNoiseLength = kQuad << 32;
+constexpr int64_t kCopyEnd = int64_t{1} << 32;
+
+// The part of a key's noise that a call covers, and where it lies in the output.
+struct Noise {
+  const int64_t* key;
+  Ints row_ids;  // (rows,), or null for 0, 1, 2, ...
+  int64_t rows;
+  int64_t length;
+  int64_t first_copy;
+  int64_t copies;
+  bool original;
+
+  ADAMIX_SHARED int64_t row_id(int64_t row) const {
+    return row_ids.data ? bounded(Bounded::RowId, row_ids[row], kRowIdEnd) : row;
+  }
+  ADAMIX_SHARED int64_t output_row(int64_t copy, int64_t row) const {
+    return (copy + original) * rows + row;
+  }
+
+  // `row_word` and `stream` are the low word of the row id, and its stream_word.
+  template <class Math, class U = typename Math::U>
+  ADAMIX_SHARED void normals(uint64_t key_value, U quad, U row_word, U stream, int64_t copy,
+                             typename Math::F* four) const {
+    const U copy_word = U{} + static_cast<uint32_t>(first_copy + copy);
+    const auto words = philox<Math>({quad, row_word, copy_word, stream}, key_value);
+    normal_pair<Math>(words.a, words.b, four[0], four[1]);
+    normal_pair<Math>(words.c, words.d, four[2], four[3]);
+  }
+};
+
+struct NoisyCopiesArgs {
+  DType dtype;
+  Rows x;
+  Noise noise;
+  const void* std_row;  // (length,) in the accumulation type, or null for `std`
+  double std;
+  double mean;
+  double low;  // the copies are clipped to [low, high]
+  double high;
+  void* out;
+};
+
+// The arithmetic of one noisy element, or of a vector of them.
+template <class F>
+struct Perturbation {
+  F mean, low, high;
+
+  template <class A>
+  static ADAMIX_SHARED Perturbation of(const NoisyCopiesArgs& args) {
+    return {F{} + static_cast<A>(args.mean), F{} + static_cast<A>(args.low),
+            F{} + static_cast<A>(args.high)};
+  }
+  ADAMIX_SHARED F operator()(F x, F std, F normal) const {
+    return smaller(larger(x + (std * normal + mean), low), high);
+  }
+};
+
+struct NoisyCopiesBackwardArgs {
+  DType dtype;
+  Rows grad;
+  Noise noise;
+  void* grad_x;    // (rows, length), or null
+  void* grad_std;  // (length,) in the accumulation type, or null
+};
+
+}  // namespace adamix

@@ -1,0 +1,66 @@
+// Philox4x32-10 (Salmon et al., SC 2011), and what is drawn from it.
+//
+// `Math` is ScalarMath on CUDA and VectorMath on the CPU. It names a word type U and a float
+// type F, which hold one value or a vector of them.
+#pragma once
+
+#include "common/numbers.h"
+
+namespace adamix {
+
+// The top byte of the counter, so that no two ops share numbers under one key.
+enum class Stream : uint32_t { Noise = 1, Gamma, Dirichlet, Permutation, Choice, Crop };
+
+// Row ids fill counter word 1, and the rest of word 3.
+constexpr int64_t kRowIdEnd = int64_t{1} << 56;
+
+ADAMIX_SHARED uint32_t stream_word(Stream stream, int64_t row_id = 0) {
+  return static_cast<uint32_t>(stream) << 24 | static_cast<uint32_t>(row_id >> 32);
+}
+
+template <class Math>
+struct Words {
+  typename Math::U a, b, c, d;
+};
+
+// The counter is (position, row id, copy or attempt, stream word).
+template <class Math>
+ADAMIX_SHARED Words<Math> philox(Words<Math> counter, uint64_t key) {
+  auto key_low = static_cast<uint32_t>(key), key_high = static_cast<uint32_t>(key >> 32);
+  ADAMIX_UNROLL
+  for (int round = 0; round < 10; ++round) {
+    typename Math::U high_a, low_a, high_c, low_c;
+    Math::multiply(counter.a, 0xD2511F53u, high_a, low_a);
+    Math::multiply(counter.c, 0xCD9E8D57u, high_c, low_c);
+    counter = {high_c ^ counter.b ^ key_low, low_c, high_a ^ counter.d ^ key_high, low_a};
+    key_low += 0x9E3779B9u;
+    key_high += 0xBB67AE85u;
+  }
+  return counter;
+}
+
+// Four words for each of `rows`, which are below 2^32.
+template <class Math>
+ADAMIX_SHARED Words<Math> draw(uint64_t key, Stream stream, typename Math::U rows,
+                               uint32_t position = 0, uint32_t attempt = 0) {
+  const typename Math::U zero{};
+  return philox<Math>({zero + position, rows, zero + attempt, zero + stream_word(stream)}, key);
+}
+
+// In (0, 1), and exact in float32.
+template <class Math>
+ADAMIX_SHARED typename Math::F uniform(typename Math::U word) {
+  return (Math::to_float(word >> 9) + 0.5f) * 0x1p-23f;
+}
+
+// Box-Muller. 31 bits of radius reach 6.6 standard deviations.
+template <class Math>
+ADAMIX_SHARED void normal_pair(typename Math::U radius_word, typename Math::U angle_word,
+                               typename Math::F& first, typename Math::F& second) {
+  const auto radius = Math::normal_radius((Math::to_float(radius_word >> 1) + 0.5f) * 0x1p-31f);
+  Math::cos_sin(angle_word, first, second);
+  first *= radius;
+  second *= radius;
+}
+
+}  // namespace adamix

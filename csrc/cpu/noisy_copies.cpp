@@ -1,0 +1,202 @@
+#include <algorithm>
+
+#include "cpu/mix.h"
+#include "cpu/vector_math.h"
+
+namespace adamix::kernels {
+namespace {
+
+constexpr int64_t kTileQuads = 256, kTileLength = kTileQuads * kQuad;
+constexpr int kWidth = kLanes<float>;
+
+// Interleaves the low or the high halves of two vectors.
+template <int Offset, size_t... Lane>
+ADAMIX_SHARED Vec<float> zip(Vec<float> a, Vec<float> b, std::index_sequence<Lane...>) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, (Offset + Lane / 2 + Lane % 2 * kWidth)...);
+#else
+  return __builtin_shuffle(a, b, IntVec{(Offset + Lane / 2 + Lane % 2 * kWidth)...});
+#endif
+}
+
+ADAMIX_SHARED std::array<Vec<float>, 2> zip(Vec<float> a, Vec<float> b) {
+  constexpr auto kAll = std::make_index_sequence<kWidth>{};
+  return {zip<0>(a, b, kAll), zip<kWidth / 2>(a, b, kAll)};
+}
+
+// A tile is a piece of one long row, or several short rows, so that Philox always fills its lanes.
+struct Tiling {
+  int64_t strips, rows_per_tile, bands;
+
+  explicit Tiling(const Noise& noise)
+      : strips(ceil_div(noise.length, kTileLength)),
+        rows_per_tile(larger<int64_t>(kTileQuads / ceil_div(noise.length, kQuad), 1)),
+        bands(ceil_div(noise.rows, rows_per_tile)) {}
+};
+
+// The counters of a tile, and its normals for one copy at a time.
+class Tile {
+ public:
+  const int64_t first_row, rows, column, length;
+
+  Tile(const Noise& noise, const Tiling& tiling, int64_t band, int64_t strip)
+      : first_row(band * tiling.rows_per_tile),
+        rows(smaller(tiling.rows_per_tile, noise.rows - first_row)),
+        column(strip * kTileLength),
+        length(smaller(kTileLength, noise.length - column)),
+        noise_(noise),
+        row_quads_(ceil_div(length, kQuad)) {
+    // Whole vectors are written: the next row overwrites the excess, or it is never used.
+    for (int64_t r = 0; r < rows; ++r) {
+      const int64_t id = noise.row_id(first_row + r);
+      for (int64_t q = 0; q < row_quads_ || (r == rows - 1 && q < row_quads_ + kWidth);
+           q += kWidth) {
+        const int64_t at = r * row_quads_ + q;
+        put(quads_ + at, lane_numbers<WordVec>() + static_cast<uint32_t>(column / kQuad + q));
+        put(row_words_ + at, WordVec{} + static_cast<uint32_t>(id));
+        put(streams_ + at, WordVec{} + stream_word(Stream::Noise, id));
+      }
+    }
+  }
+
+  void draw(int64_t copy) {
+    const Noise noise = noise_;
+    const uint64_t key = *noise.key;
+    const int64_t quads = rows * row_quads_;
+    int64_t q = 0;
+    for (; q < quads; q += kWidth) {
+      Vec<float> z[kQuad];
+      noise.normals<VectorMath>(key, get(quads_ + q), get(row_words_ + q), get(streams_ + q), copy,
+                                z);
+      // Lane i of z[j] belongs at element 4 * i + j.
+      const auto even = zip(z[0], z[2]), odd = zip(z[1], z[3]);
+      const std::array ordered{zip(even[0], odd[0]), zip(even[1], odd[1])};
+      for (int i = 0; i < kQuad; ++i)
+        store(normals_ + q * kQuad + i * kWidth, ordered[i / 2][i % 2]);
+    }
+    store(normals_ + q * kQuad, Vec<float>{});
+  }
+
+  // A whole vector may be read past the end of a row.
+  const float* normals(int64_t r) const { return normals_ + r * row_quads_ * kQuad; }
+
+ private:
+  static ADAMIX_SHARED void put(uint32_t* to, WordVec words) { write_bytes(to, words, Whole{}, 0); }
+  static ADAMIX_SHARED WordVec get(const uint32_t* from) {
+    return read_bytes<WordVec>(from, Whole{}, 0);
+  }
+
+  static constexpr int64_t kCapacity = kTileQuads + 2 * kWidth;
+  const Noise& noise_;
+  const int64_t row_quads_;
+  alignas(64) uint32_t quads_[kCapacity], row_words_[kCapacity], streams_[kCapacity];
+  alignas(64) float normals_[kCapacity * kQuad];
+};
+
+template <class T>
+void forward_tile(const NoisyCopiesArgs args, Tile& tile) {
+  using A = Acc<T>;
+  const Noise& noise = args.noise;
+  const auto perturb = Perturbation<Vec<T>>::template of<A>(args);
+  const A* std_row = args.std_row ? static_cast<const A*>(args.std_row) + tile.column : nullptr;
+  const Vec<T> std = Vec<T>{} + static_cast<A>(args.std);
+  for (int64_t copy = noise.original ? -1 : 0; copy < noise.copies; ++copy) {
+    if (copy >= 0) tile.draw(copy);
+    for (int64_t r = 0; r < tile.rows; ++r) {
+      const int64_t row = tile.first_row + r;
+      const T* x = args.x.row<T>(row) + tile.column;
+      T* out = static_cast<T*>(args.out) + noise.output_row(copy, row) * noise.length + tile.column;
+      const float* normals = tile.normals(r);
+      for_each_vector<T>(tile.length, [=](int64_t at, auto lanes) {
+        const auto bits = read_bytes<Stored<T>>(x + at, lanes, sizeof(T));
+        if (copy < 0) return write_bytes(out + at, bits, lanes, sizeof(T));
+        const Vec<T> scale = std_row ? load(std_row + at, lanes) : std;
+        store(out + at, perturb(decode<T>(bits), scale, load_floats<A>(normals + at)), lanes);
+      });
+    }
+  }
+}
+
+// grad_x is the sum of the gradient's blocks.
+template <class T>
+void sum_copies(const NoisyCopiesBackwardArgs& args, Host& host) {
+  const Noise& noise = args.noise;
+  const int64_t blocks = noise.copies + noise.original;
+  // Rows that follow each other without gaps are summed as one.
+  const bool dense = args.grad.stride == noise.length;
+  const int64_t rows = dense ? 1 : noise.rows, length = noise.length * noise.rows / rows;
+  Strips::cached<T>(1, length).for_each(
+      host, rows, blocks, [&](Strip strip, int64_t begin, int64_t end) {
+        Blender<T> blend;
+        for (int64_t row = begin; row < end; ++row) {
+          T* out = static_cast<T*>(args.grad_x) + row * length + strip.begin;
+          blend(out, strip.length, blocks, [&](int64_t block) {
+            return Term<T>{args.grad.row<T>(block * noise.rows + row) + strip.begin, 1};
+          });
+        }
+      });
+}
+
+// Adds gradient times noise to `sums`, which has one value for each column of the tile.
+template <class T>
+void add_std_gradient(const NoisyCopiesBackwardArgs& args, Tile& tile, Acc<T>* sums) {
+  for (int64_t copy = 0; copy < args.noise.copies; ++copy) {
+    tile.draw(copy);
+    for_each_vector<T>(tile.length, [&](int64_t at, auto lanes) {
+      Vec<T> sum{};
+      for (int64_t r = 0; r < tile.rows; ++r) {
+        const T* grad = args.grad.row<T>(args.noise.output_row(copy, tile.first_row + r));
+        sum += load(grad + tile.column + at, lanes) * load_floats<Acc<T>>(tile.normals(r) + at);
+      }
+      store(sums + at, load(sums + at, lanes) + sum, lanes);
+    });
+  }
+}
+
+template <class T>
+void std_gradient(const NoisyCopiesBackwardArgs& args, Host& host) {
+  using A = Acc<T>;
+  const Noise& noise = args.noise;
+  const Tiling tiling(noise);
+  const int64_t bands_per_part = ceil_div(tiling.bands, ceil_div(256, tiling.strips));
+  const int64_t parts = ceil_div(tiling.bands, bands_per_part);
+  A* partials = host.scratch<A>(parts * noise.length);
+  const int64_t cost = bands_per_part * noise.copies * kTileLength * 4;
+  parallel(host, parts * tiling.strips, cost, [&](int64_t begin, int64_t end) {
+    for (int64_t task = begin; task < end; ++task) {
+      const int64_t part = task / tiling.strips, strip = task % tiling.strips;
+      A* sums = partials + part * noise.length + strip * kTileLength;
+      std::fill_n(sums, smaller(kTileLength, noise.length - strip * kTileLength), 0);
+      const int64_t last = smaller((part + 1) * bands_per_part, tiling.bands);
+      for (int64_t band = part * bands_per_part; band < last; ++band) {
+        Tile tile(noise, tiling, band, strip);
+        add_std_gradient<T>(args, tile, sums);
+      }
+    }
+  });
+  sum_partials(host, partials, parts, noise.length, static_cast<A*>(args.grad_std));
+}
+
+}  // namespace
+
+void noisy_copies(const NoisyCopiesArgs& args, Host& host) {
+  const Tiling tiling(args.noise);
+  const int64_t cost = (4 * args.noise.copies + 1) * kTileLength;
+  dispatch_data(args.dtype, [&]<class T>(T) {
+    parallel(host, tiling.bands * tiling.strips, cost, [&](int64_t begin, int64_t end) {
+      for (int64_t task = begin; task < end; ++task) {
+        Tile tile(args.noise, tiling, task / tiling.strips, task % tiling.strips);
+        forward_tile<T>(args, tile);
+      }
+    });
+  });
+}
+
+void noisy_copies_backward(const NoisyCopiesBackwardArgs& args, Host& host) {
+  dispatch_floating(args.dtype, [&]<class T>(T) {
+    if (args.grad_x) sum_copies<T>(args, host);
+    if (args.grad_std) std_gradient<T>(args, host);
+  });
+}
+
+}  // namespace adamix::kernels

@@ -1,0 +1,13 @@
+#include "cpu/lanes.h"
+
+namespace adamix::kernels {
+
+void sample_gamma(const SampleGammaArgs& args, Host& host) {
+  dispatch_floating(args.dtype, [&]<class T>(T) { run_rows<T>(args, host, 32); });
+}
+
+void sample_gamma_backward(const SampleGammaBackwardArgs& args, Host& host) {
+  dispatch_floating(args.dtype, [&]<class T>(T) { run_rows<T>(args, host, 32); });
+}
+
+}  // namespace adamix::kernels

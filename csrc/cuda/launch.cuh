@@ -1,0 +1,75 @@
+// How work is laid on the grid, and how kernels are launched.
+#pragma once
+
+#include <cuda_runtime.h>
+#include <torch/csrc/inductor/aoti_torch/c/shim.h>
+
+#include <stdexcept>
+#include <string>
+
+#include "common/kernels.h"
+
+namespace adamix {
+
+constexpr int kWarp = 32;
+constexpr int kBlock = 256;
+
+inline cudaStream_t current_stream(const Host& host) {
+  void* stream = nullptr;
+  if (aoti_torch_get_current_cuda_stream(host.device_index(), &stream) != AOTI_TORCH_SUCCESS) {
+    throw std::runtime_error("adamix: PyTorch gave no current CUDA stream");
+  }
+  return static_cast<cudaStream_t>(stream);
+}
+
+inline void check_cuda(cudaError_t status) {
+  if (status == cudaSuccess) return;
+  std::string message = std::string("adamix: CUDA error: ") + cudaGetErrorString(status);
+  if (status == cudaErrorNoKernelImageForDevice) {
+    message += ". Reinstall with this GPU's architecture in TORCH_CUDA_ARCH_LIST";
+  }
+  throw std::runtime_error(message);
+}
+
+// The least power of two that reaches `wanted`, up to `most`.
+inline int power_of_two(int64_t wanted, int most) {
+  int value = 1;
+  while (value < wanted && value < most) value *= 2;
+  return value;
+}
+
+// A group of blockDim.x lanes works on one strip of one row, so short rows share a block.
+// Consecutive blocks walk down the rows of a strip: a source that is read again is still in L2.
+struct Shape {
+  dim3 grid, block;
+
+  Shape(int64_t rows, int lanes, int64_t strips = 1) {
+    // A group wider than a warp synchronises the block, so it must have the block to itself.
+    const int groups = lanes > kWarp ? 1 : power_of_two(rows, kBlock / lanes);
+    const int64_t layers = ceil_div(strips, 65535), blocks = ceil_div(rows, groups);
+    if (blocks > INT32_MAX)
+      throw std::invalid_argument("adamix: too many rows for one CUDA launch");
+    grid = dim3(blocks, ceil_div(strips, layers), layers);
+    block = dim3(lanes, groups);
+  }
+  Shape(dim3 grid, dim3 block) : grid(grid), block(block) {}
+};
+
+// Both can lie past the end, where the grid was rounded up.
+__device__ __forceinline__ int64_t group_row() {
+  return static_cast<int64_t>(blockIdx.x) * blockDim.y + threadIdx.y;
+}
+__device__ __forceinline__ int64_t group_strip() {
+  return static_cast<int64_t>(blockIdx.z) * gridDim.y + blockIdx.y;
+}
+
+template <class... Parameters, class... Arguments>
+void launch(void (*kernel)(Parameters...), Shape shape, const Host& host, Arguments... arguments) {
+  cudaLaunchConfig_t config{};
+  config.gridDim = shape.grid;
+  config.blockDim = shape.block;
+  config.stream = current_stream(host);
+  check_cuda(cudaLaunchKernelEx(&config, kernel, arguments...));
+}
+
+}  // namespace adamix

@@ -1,0 +1,168 @@
+#include "host/call.h"
+
+#include <sys/mman.h>
+#include <torch/csrc/stable/ops.h>
+
+#include "host/library.h"
+
+namespace adamix {
+namespace {
+
+int32_t shim_dtype(DType dtype) {
+  constexpr int32_t (*kCodes[])() = {aoti_torch_dtype_float32, aoti_torch_dtype_float64,
+                                     aoti_torch_dtype_float16, aoti_torch_dtype_bfloat16,
+                                     aoti_torch_dtype_uint8,   aoti_torch_dtype_int32,
+                                     aoti_torch_dtype_int64};
+  return kCodes[static_cast<int>(dtype)]();
+}
+
+// A large allocation is fresh memory, and its 4 KB page faults cost several times the kernel.
+// As NumPy does, ask for huge pages; where they are switched off this changes nothing.
+void prefer_huge_pages([[maybe_unused]] const Argument& fresh, [[maybe_unused]] int64_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t kHugePage = 2 << 20;
+  if (bytes < static_cast<int64_t>(2 * kHugePage)) return;
+  const auto address = reinterpret_cast<uintptr_t>(fresh.data());
+  const uintptr_t begin = (address + kHugePage - 1) & -kHugePage,
+                  end = (address + bytes) & -kHugePage;
+  madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
+#endif
+}
+
+}  // namespace
+
+Call::Call(const Argument& lead)
+    : kernels(lead.device.is_cpu() ? cpu_kernels() : cuda_kernels()),
+      lead_name_(lead.name),
+      device_(lead.device) {
+  if (!on_cpu()) guard_.emplace(device_.index);
+}
+
+Argument Call::empty(Sizes sizes, DType dtype, Order order) {
+  const auto dims = static_cast<int64_t>(sizes.size());
+  const auto element = static_cast<int64_t>(aoti_torch_dtype_element_size(shim_dtype(dtype)));
+  std::vector<int64_t> strides(dims);
+  int64_t extent = 1, bytes = 0;
+  bool overflow = false;
+  const auto place = [&](int64_t d) {
+    strides[d] = extent;
+    overflow |= __builtin_mul_overflow(extent, larger<int64_t>(sizes[d], 1), &extent);
+  };
+  const bool channels_last = order == Order::ChannelsLast;
+  if (channels_last) place(1);
+  for (int64_t d = dims - 1; d >= 0; --d) {
+    if (!channels_last || d != 1) place(d);
+  }
+  ADAMIX_CHECK(!overflow && !__builtin_mul_overflow(extent, element, &bytes),
+               "a result must have under 2^63 bytes, got shape ", describe(sizes));
+
+  AtenTensorHandle handle = nullptr;
+  if (aoti_torch_empty_strided(dims, sizes.data(), strides.data(), shim_dtype(dtype), device_.type,
+                               device_.index, &handle) != AOTI_TORCH_SUCCESS) {
+    // Batch-size finders look for these words.
+    throw std::runtime_error(std::string("adamix: ") + (on_cpu() ? "CPU" : "CUDA") +
+                             " out of memory. Tried to allocate " + std::to_string(bytes) +
+                             " bytes for shape " + describe(sizes));
+  }
+  Argument result("result", Tensor(handle));
+  if (on_cpu()) prefer_huge_pages(result, result.numel() * element);
+  return result;
+}
+
+Argument Call::sum(Sizes sizes, DType dtype, bool no_terms, Order order) {
+  Argument result = empty(sizes, dtype, order);
+  if (no_terms) torch::stable::zero_(result.tensor);
+  return result;
+}
+
+void Call::expect_device(const Argument& argument) const {
+  ADAMIX_CHECK(argument.device == device_, argument.name, " must be on ", device_.name(), ", as ",
+               lead_name_, " is, got ", argument.device.name());
+}
+
+const void* Call::copy(const Argument& argument, Sizes sizes, DType dtype, Order order) {
+  expect_device(argument);
+  Argument result = empty(sizes, dtype, order);
+  torch::stable::copy_(result.tensor, argument.tensor, false);
+  return kept_.emplace_back(result.tensor).const_data_ptr();
+}
+
+Rows Call::rows(const Argument& argument, Order order) {
+  expect_device(argument);
+  if (!argument.has_dense_rows(order)) {
+    return {copy(argument, argument.sizes, argument.dtype, order), argument.row_length()};
+  }
+  return {argument.data(), argument.sizes[0] > 1 ? argument.strides[0] : argument.row_length()};
+}
+
+const void* Call::dense(const Argument& argument, DType dtype) {
+  expect_device(argument);
+  if (argument.dtype == dtype && argument.is_dense(Order::Contiguous)) return argument.data();
+  return copy(argument, argument.sizes, dtype, Order::Contiguous);
+}
+
+Ints Call::ints(const Argument& argument) {
+  return {dense(argument.expect_integer(), argument.dtype), argument.dtype == DType::Int64};
+}
+
+const int64_t* Call::key(const Argument& argument) {
+  ADAMIX_CHECK(argument.numel() == 1, "key must have one element, got shape ",
+               describe(argument.sizes));
+  return static_cast<const int64_t*>(dense(argument.expect_dtype(DType::Int64), DType::Int64));
+}
+
+Plan Call::plan(const Argument& index, const Argument& weights, int64_t sources, DType dtype) {
+  index.expect_dim(2, "(B, k)");
+  ADAMIX_CHECK(index.sizes[1] >= 1, "index must have at least one column, got shape ",
+               describe(index.sizes));
+  weights.expect_floating().expect_shape(index.sizes);
+  const Plan plan{ints(index), dense(weights, accumulation_type(dtype)), index.sizes[0],
+                  index.sizes[1], sources};
+  ADAMIX_CHECK(sources > 0 || plan.rows == 0,
+               "index must be empty where there are no source rows, got shape ",
+               describe(index.sizes));
+  expect_range("index", plan.index, plan.entries(), sources, "the source rows");
+  return plan;
+}
+
+void Call::expect_range(const char* name, Ints values, int64_t count, int64_t end,
+                        const char* meaning) const {
+  if (!on_cpu()) return;
+  // No branch, so that it vectorises: the sign bit is set by any value outside [0, end).
+  uint64_t outside = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const auto value = static_cast<uint64_t>(values[i]);
+    outside |= value | (static_cast<uint64_t>(end) - 1 - value);
+  }
+  for (int64_t i = 0; outside >> 63 && i < count; ++i) {
+    ADAMIX_CHECK(values[i] >= 0 && values[i] < end, name, " must lie in [0, ", end, "), ", meaning,
+                 ", got ", values[i]);
+  }
+}
+
+void Call::parallel_for(int64_t count, int64_t grain, RangeBody body, void* context) {
+  torch::stable::parallel_for(0, count, grain,
+                              [=](int64_t begin, int64_t end) { body(begin, end, context); });
+}
+
+void* Call::scratch_bytes(int64_t bytes) {
+  return kept_.emplace_back(empty({bytes}, DType::UInt8).tensor).mutable_data_ptr();
+}
+
+const int64_t* Call::argsort(Ints values, int64_t count) {
+  namespace abi = torch::stable::detail;
+  const int64_t stride = 1;
+  AtenTensorHandle view = nullptr;
+  TORCH_ERROR_CODE_CHECK(aoti_torch_create_tensor_from_blob(
+      const_cast<void*>(values.data), 1, &count, &stride, 0,
+      shim_dtype(values.wide ? DType::Int64 : DType::Int32), device_.type, device_.index, &view));
+  // argsort.stable(Tensor self, *, bool stable, int dim, bool descending)
+  std::array stack{abi::from(Tensor(view)), abi::from(true), abi::from(int64_t{0}),
+                   abi::from(false)};
+  TORCH_ERROR_CODE_CHECK(
+      torch_call_dispatcher("aten::argsort", "stable", stack.data(), TORCH_ABI_VERSION));
+  return static_cast<const int64_t*>(
+      kept_.emplace_back(abi::to<Tensor>(stack[0])).const_data_ptr());
+}
+
+}  // namespace adamix

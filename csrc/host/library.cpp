@@ -1,0 +1,40 @@
+#include "host/library.h"
+
+#include <dlfcn.h>
+
+#include <atomic>
+#include <stdexcept>
+
+namespace adamix {
+namespace {
+
+std::atomic<const Kernels*> cpu_table, cuda_table;
+
+// Never closed: another thread may be inside one of its kernels.
+const Kernels* open_table(const std::string& path) {
+  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* entry = library ? dlsym(library, "adamix_kernels") : nullptr;
+  if (!entry) throw std::runtime_error(std::string("adamix: cannot load kernels: ") + dlerror());
+  return reinterpret_cast<const Kernels* (*)()>(entry)();
+}
+
+}  // namespace
+
+void load_cpu_kernels(const std::string& path) { cpu_table = open_table(path); }
+void load_cuda_kernels(const std::string& path) { cuda_table = open_table(path); }
+
+const Kernels& cpu_kernels() {
+  if (!cpu_table) throw std::runtime_error("adamix: no CPU kernels are loaded; import adamix_ext");
+  return *cpu_table;
+}
+
+const Kernels& cuda_kernels() {
+  if (!cuda_table) {
+    throw std::runtime_error(
+        "adamix: got a CUDA tensor, but this copy was built without CUDA. Put nvcc on the PATH "
+        "and, in the source folder, run: pip install --force-reinstall --no-deps --no-cache-dir .");
+  }
+  return *cuda_table;
+}
+
+}  // namespace adamix

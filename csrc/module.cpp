@@ -1,0 +1,33 @@
+// adamix_ext._C: the facts of the build, and the choice of kernel libraries.
+// It includes none of torch's headers, whose own pybind11 refuses the stable ABI.
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include "host/library.h"
+
+namespace {
+
+// From the oldest to the newest. Each level matches the flags in CMakeLists.txt.
+std::vector<std::string> instruction_sets() {
+  std::vector<std::string> names{"baseline"};
+#ifdef __x86_64__
+#define HAS __builtin_cpu_supports
+  if (!(HAS("avx2") && HAS("fma") && HAS("f16c") && HAS("bmi2"))) return names;
+  names.emplace_back("avx2");
+  if (HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl")) {
+    names.emplace_back("avx512");
+  }
+#endif
+  return names;
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_C, m) {
+  m.attr("cuda_version") = ADAMIX_CUDA_VERSION;
+  m.attr("cuda_architectures") = ADAMIX_CUDA_ARCHITECTURES;
+  m.attr("torch_version") = ADAMIX_TORCH_VERSION;
+  m.def("instruction_sets", &instruction_sets);
+  m.def("load_cpu_kernels", &adamix::load_cpu_kernels);
+  m.def("load_cuda_kernels", &adamix::load_cuda_kernels);
+}
