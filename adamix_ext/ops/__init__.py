@@ -1,0 +1,1 @@
+"""One module for each op: its public function, autograd Function and fake kernels."""

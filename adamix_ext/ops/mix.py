@@ -1,0 +1,104 @@
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from adamix_ext import reference
+from adamix_ext.layout import accumulation_type, empty_rows, is_channels_last
+from adamix_ext.ops import routing
+
+
+@routing.public_op(
+    "mix(Tensor x, Tensor index, Tensor weights) -> Tensor",
+    "mix.out(Tensor x, Tensor index, Tensor weights, *, Tensor(a!) out) -> Tensor(a!)",
+)
+def mix(x: Tensor, index: Tensor, weights: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """out[b] = Σ_j weights[b, j] · x[index[b, j]], with gradients to `x` and `weights`.
+
+    Args:
+        x: (N, ...) floating or uint8. The result keeps its dtype and memory format.
+        index: (B, k) source rows.
+        weights: (B, k).
+        out: (B, ...) to write into; it may be `x` itself.
+    """
+    if out is not None:
+        return routing.write_into(out, mix, _forward_into, x, index, weights)
+    if routing.transformed():
+        routing.refuse_uint8_gradient(x, "weights", weights)
+        return reference.mix(x, index, weights)
+    if routing.needs_grad(x, weights):
+        routing.refuse_uint8_gradient(x, "weights", weights)
+        return _Mix.apply(x, index, weights)
+    return _forward(x, index, weights)
+
+
+class _Mix(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, index: Tensor, weights: Tensor) -> Tensor:
+        out = _forward(x, index, weights)
+        ctx.save_for_backward(x if ctx.needs_input_grad[2] else None, index, weights)
+        ctx.x_layout = x.size(0), is_channels_last(x)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, None, Tensor | None]:
+        x, index, weights = ctx.saved_tensors
+        to_x, _, to_weights = ctx.needs_input_grad[:3]
+        if routing.transformed():
+            x = x if to_weights else empty_rows(grad, *ctx.x_layout).zero_()
+            grad_x, grad_weights = routing.reference_gradients(
+                lambda x, weights: reference.mix(x, index, weights), grad, x, weights
+            )
+        else:
+            backward = _MixBackward.apply if torch.is_grad_enabled() else _backward
+            grad_x, grad_weights = backward(grad, x, index, weights, *ctx.x_layout, to_x)
+        return grad_x if to_x else None, None, grad_weights if to_weights else None
+
+
+class _MixBackward(torch.autograd.Function):
+    """mix is bilinear, so the derivatives of its backward pass are the same two kernels."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, grad: Tensor, x: Tensor | None, index: Tensor, weights: Tensor, *options: Any
+    ) -> Any:
+        ctx.save_for_backward(grad, x, index, weights)
+        *ctx.x_layout, ctx.to_x = options
+        return _backward(grad, x, index, weights, *options)
+
+    @staticmethod
+    def backward(ctx: Any, along_x: Tensor, along_weights: Tensor) -> tuple[Tensor | None, ...]:
+        grad, x, index, weights = ctx.saved_tensors
+        to_grad = torch.zeros_like(grad)
+        to_x = to_weights = None
+        if ctx.to_x:
+            to_grad = to_grad + mix(along_x, index, weights)
+            _, to_weights = _MixBackward.apply(grad, along_x, index, weights, *ctx.x_layout, False)
+        if x is not None:
+            to_grad = to_grad + mix(x, index, along_weights)
+            to_x, _ = _MixBackward.apply(grad, None, index, along_weights, *ctx.x_layout, True)
+        return to_grad, to_x, None, to_weights, None, None, None
+
+
+def fake_forward(x: Tensor, index: Tensor, *_: Tensor) -> Tensor:
+    return empty_rows(x, index.size(0), is_channels_last(x))
+
+
+def _fake_backward(
+    grad: Tensor,
+    x: Tensor | None,
+    index: Tensor,
+    weights: Tensor,
+    sources: int,
+    channels_last: bool,
+    to_x: bool,
+) -> tuple[Tensor, Tensor]:
+    return (
+        empty_rows(grad, sources, channels_last) if to_x else grad.new_empty(0),
+        grad.new_empty((0,) if x is None else index.shape, dtype=accumulation_type(grad.dtype)),
+    )
+
+
+_forward = routing.kernel("_mix", fake_forward)
+_forward_into = routing.kernel("_mix_into", lambda *_: None)
+_backward = routing.kernel("_mix_backward", _fake_backward)

@@ -1,0 +1,124 @@
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from adamix_ext import reference
+from adamix_ext.layout import accumulation_type, empty_rows, in_layout_of, is_channels_last
+from adamix_ext.ops import routing
+from adamix_ext.ops.keys import new_key
+
+_OPTIONS = (
+    "Tensor? key=None, bool original=True, SymInt first_copy=0, Tensor? row_ids=None, "
+    "*, float mean=0.0, float[]? clip=None"
+)
+_UNCLIPPED = (-math.inf, math.inf)
+
+
+# The tensor overload comes first, or torch.ops would read a one-element tensor as a number.
+@routing.public_op(
+    f"noisy_copies.Tensor(Tensor x, SymInt copies, Tensor std, {_OPTIONS}) -> Tensor",
+    f"noisy_copies(Tensor x, SymInt copies, float std, {_OPTIONS}) -> Tensor",
+)
+def noisy_copies(
+    x: Tensor,
+    copies: int,
+    std: float | Tensor,
+    key: Tensor | None = None,
+    original: bool = True,
+    first_copy: int = 0,
+    row_ids: Tensor | None = None,
+    *,
+    mean: float = 0.0,
+    clip: tuple[float, float] | None = None,
+) -> Tensor:
+    """`x`, then `copies` copies of it with N(mean, std²) added, joined along the first axis.
+
+    The noise of an element depends on the key, its copy, its row id and its place in the row's
+    memory, so contiguous and channels-last inputs get different noise.
+
+    Args:
+        x: (N, ...) floating or uint8; it gets a gradient.
+        std: in the units of `x`: a number, or a tensor that broadcasts over a row and gets a
+            gradient.
+        key: one int64 on the device of `x`; drawn from the default generator if None.
+        original: whether the result starts with `x`.
+        first_copy: the number of the first copy, counted from 0.
+        row_ids: (N,) the rows' ids, which are 0, 1, 2, ... if None.
+        clip: (low, high) bounds on the copies.
+    """
+    if key is None:
+        key = new_key(x.device)
+    if clip is not None and len(clip) != 2:
+        raise ValueError(f"adamix: clip must be (low, high), got {clip}")
+    if routing.transformed():
+        routing.refuse_uint8_gradient(x, "std", std)
+        return reference.noisy_copies(
+            x, copies, std, key, original, first_copy, row_ids, mean=mean, clip=clip
+        )
+    scale = (std, 0.0) if isinstance(std, Tensor) else (None, std)
+    inputs = x, copies, *scale, key, original, first_copy, row_ids, mean
+    if not routing.needs_grad(x, std):
+        return _forward(*inputs, *(clip or _UNCLIPPED))
+    routing.refuse_uint8_gradient(x, "std", std)
+    out = _NoisyCopies.apply(*inputs)
+    if clip is None:
+        return out
+    kept = x.size(0) if original else 0
+    return in_layout_of(torch.cat((out[:kept], out[kept:].clamp(*clip))), x)
+
+
+class _NoisyCopies(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> Tensor:
+        out = _forward(*inputs, *_UNCLIPPED)
+        x, copies, std, _, key, original, first_copy, row_ids, _ = inputs
+        ctx.save_for_backward(key, row_ids)
+        ctx.std_shape = () if std is None else std.shape
+        ctx.options = x.size(0), copies, original, first_copy, is_channels_last(x)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        key, row_ids = ctx.saved_tensors
+        rows, copies, original, first_copy, channels_last = ctx.options
+        to_x, to_std = ctx.needs_input_grad[0], ctx.needs_input_grad[2]
+        part = key, original, first_copy, row_ids
+        if routing.backward_is_differentiated():
+            # The op is linear, so its gradients are the same at any x and std.
+            grad_x, grad_std = routing.reference_gradients(
+                lambda x, std: reference.noisy_copies(x, copies, std, *part),
+                grad,
+                empty_rows(grad, rows, channels_last).zero_(),
+                grad.new_zeros(ctx.std_shape, dtype=accumulation_type(grad.dtype)),
+            )
+        else:
+            grad_x, grad_std = _backward(grad, rows, copies, *part, channels_last, to_x, to_std)
+        grad_std_or_none = grad_std.sum_to_size(ctx.std_shape) if to_std else None
+        return grad_x if to_x else None, None, grad_std_or_none, *[None] * 6
+
+
+def _fake_forward(
+    x: Tensor,
+    copies: int,
+    std_tensor: Tensor | None,
+    std: float,
+    key: Tensor,
+    original: bool,
+    *_: Any,
+) -> Tensor:
+    return empty_rows(x, (copies + int(original)) * x.size(0), is_channels_last(x))
+
+
+def _fake_backward(grad: Tensor, rows: int, *options: Any) -> tuple[Tensor, Tensor]:
+    *_, channels_last, to_x, to_std = options
+    sums = grad.to(accumulation_type(grad.dtype))
+    return (
+        empty_rows(grad, rows, channels_last) if to_x else grad.new_empty(0),
+        empty_rows(sums, 1, channels_last) if to_std else sums.new_empty(0),
+    )
+
+
+_forward = routing.kernel("_noisy_copies", _fake_forward)
+_backward = routing.kernel("_noisy_copies_backward", _fake_backward)

@@ -1,0 +1,76 @@
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from adamix_ext.ops import routing
+from adamix_ext.ops.keys import new_key
+
+
+@routing.public_op(
+    "sample_plan(SymInt n, int fold, float alpha, Tensor? key=None, *, bool per_sample=True, "
+    "float prob=1.0) -> (Tensor, Tensor)"
+)
+def sample_plan(
+    n: int,
+    fold: int,
+    alpha: float,
+    key: Tensor | None = None,
+    *,
+    per_sample: bool = True,
+    prob: float = 1.0,
+) -> tuple[Tensor, Tensor]:
+    """A MixUp plan for `n` rows: int64 `index` and float32 `weights`, both (n, fold).
+
+    Column 0 is each row itself and every other column is a permutation, with no row twice in a mix
+    where n >= fold. The weights are Dirichlet(alpha), which is Beta(alpha, alpha) for fold 2.
+
+    Args:
+        key: one int64, whose device the plan takes; drawn on the default device if None.
+        per_sample: whether each row has weights of its own, or all share one draw.
+        prob: the chance that a draw mixes at all; otherwise its weights are (1, 0, ...).
+    """
+    return _plan(n, fold, alpha, new_key() if key is None else key, per_sample, prob)
+
+
+@routing.public_op(
+    "sample_cutmix_plan(SymInt n, SymInt height, SymInt width, float alpha, Tensor? key=None, *, "
+    "bool per_sample=True, float prob=1.0, float mixup_alpha=1.0, float cutmix_prob=1.0) "
+    "-> (Tensor, Tensor, Tensor)"
+)
+def sample_cutmix_plan(
+    n: int,
+    height: int,
+    width: int,
+    alpha: float,
+    key: Tensor | None = None,
+    *,
+    per_sample: bool = True,
+    prob: float = 1.0,
+    mixup_alpha: float = 1.0,
+    cutmix_prob: float = 1.0,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """A fold-2 `sample_plan` with int32 `boxes` (n, 4), for `cutmix`.
+
+    A box has a Beta(alpha, alpha) share of the area and a uniform centre, and is clipped to the
+    image. Its row's weights are the shares that remain.
+
+    Args:
+        cutmix_prob: the chance that a draw gets a box; otherwise it is MixUp with `mixup_alpha`.
+    """
+    key = new_key() if key is None else key
+    return _cutmix_plan(n, height, width, alpha, key, per_sample, prob, mixup_alpha, cutmix_prob)
+
+
+def _fake_plan(n: int, fold: int, alpha: float, key: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+    return key.new_empty(n, fold), key.new_empty(n, fold, dtype=torch.float32)
+
+
+def _fake_cutmix_plan(
+    n: int, height: int, width: int, alpha: float, key: Tensor, *_: Any
+) -> tuple[Tensor, ...]:
+    return *_fake_plan(n, 2, alpha, key), key.new_empty(n, 4, dtype=torch.int32)
+
+
+_plan = routing.kernel("_sample_plan", _fake_plan)
+_cutmix_plan = routing.kernel("_sample_cutmix_plan", _fake_cutmix_plan)
