@@ -1,0 +1,53 @@
+import os
+
+import cuda_emulator
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from adamix_ext import _C, binaries
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+# Workers that each take every core only get in each other's way.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["OMP_NUM_THREADS"] = os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+    torch.set_num_threads(1)
+
+CUDA = pytest.param(
+    "cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+)
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=["cpu", CUDA])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def emulator(pytestconfig):
+    return cuda_emulator.build(pytestconfig.cache.mkdir("cuda_emulator"))
+
+
+@pytest.fixture(params=[*_C.instruction_sets(), "emulated", CUDA])
+def backend(request):
+    """A device, once for each kernel library that can run here."""
+    if request.param == "emulated":
+        _C.load_cpu_kernels(request.getfixturevalue("emulator"))
+    elif request.param != "cuda":
+        _C.load_cpu_kernels(binaries.kernel_library(request.param))
+    yield "cuda" if request.param == "cuda" else "cpu"
+    _C.load_cpu_kernels(binaries.kernel_library(binaries.INSTRUCTION_SET))

@@ -1,0 +1,60 @@
+// Enough of CUDA to run csrc/cuda on CPU tensors, so that its logic is tested where there is no
+// GPU. It shows indexing, alignment, launch limits and barriers. It shows nothing of nvcc's code,
+// the fast-math units, device asserts or streams.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <functional>
+
+#define __global__
+#define __device__
+#define __host__
+#define __forceinline__ inline
+#define __launch_bounds__(threads)
+#define __shared__ static thread_local
+#define __expf expf
+
+struct dim3 {
+  unsigned x, y, z;
+  constexpr dim3(int64_t x = 1, int64_t y = 1, int64_t z = 1) : x(x), y(y), z(z) {}
+};
+inline thread_local dim3 threadIdx, blockIdx, blockDim, gridDim;
+
+enum cudaError_t {
+  cudaSuccess,
+  cudaErrorNoKernelImageForDevice,
+  cudaErrorInvalidConfiguration,
+  kDeadlock
+};
+enum cudaMemcpyKind { cudaMemcpyDeviceToDevice };
+using cudaStream_t = void*;
+
+struct cudaLaunchConfig_t {
+  dim3 gridDim, blockDim;
+  cudaStream_t stream;
+};
+
+const char* cudaGetErrorString(cudaError_t status);
+cudaError_t run_grid(const cudaLaunchConfig_t& config, const std::function<void()>& thread);
+void __syncthreads();
+void __syncwarp(unsigned mask);
+double shuffle_xor(unsigned mask, double value, unsigned distance);
+
+template <class T>
+T __shfl_xor_sync(unsigned mask, T value, unsigned distance) {
+  return static_cast<T>(shuffle_xor(mask, value, distance));
+}
+
+template <class Kernel, class... Arguments>
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, Kernel kernel,
+                               Arguments... arguments) {
+  return run_grid(*config, [&] { kernel(arguments...); });
+}
+
+inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind,
+                                   cudaStream_t) {
+  std::memcpy(to, from, bytes);
+  return cudaSuccess;
+}

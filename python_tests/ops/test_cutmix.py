@@ -1,0 +1,36 @@
+import helpers as h
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from adamix_ext import cutmix, reference
+
+
+def test_pastes_a_box_and_blends_without_one(backend):
+    x = torch.stack((torch.zeros(2, 3), torch.ones(2, 3))).to(backend)
+    index = torch.tensor([[0, 1], [0, 1]], device=backend)
+    weights = torch.tensor([[0.75, 0.25]] * 2, device=backend)
+    boxes = torch.tensor([[1, 1, 2, 3], [1, 1, 1, 3]], device=backend)
+    pasted, blended = cutmix(x, index, weights, boxes).tolist()
+    assert pasted == [[0, 0, 0], [0, 1, 1]]
+    assert blended == [[0.25] * 3] * 2
+
+
+@given(
+    row=st.sampled_from([(1, 1), (5, 7), (3, 8, 16), (3, 9, 5), (2, 3, 4, 8), (3, 90, 100)]),
+    dtype=h.data_types,
+    layout=st.sampled_from(h.LAYOUTS[:-1]),
+    box_type=h.integers,
+)
+def test_any_box_layout_and_dtype(backend, row, dtype, layout, box_type):
+    x = h.random_data((5, *row), dtype, backend, layout)
+    index, weights = h.random_plan(5, 5, 2, backend)
+    edges = [torch.randint(-1, size + 2, (5, 2), dtype=box_type).sort().values for size in row[-2:]]
+    boxes = torch.stack(edges, 2).flatten(1).to(backend)
+    (out,) = h.check_against_reference(
+        lambda x: cutmix(x, index, weights, boxes),
+        lambda x: reference.cutmix(x, index, weights, boxes),
+        [x],
+        wanted=(),
+    )
+    assert torch.equal(cutmix(x, index, weights, boxes, out=x), out)

@@ -1,0 +1,102 @@
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import adamix_ext as ax
+
+X, LOGITS = torch.zeros(4, 3, 2, 2), torch.zeros(4, 10)
+INDEX, WEIGHTS = torch.zeros(4, 2, dtype=torch.int64), torch.ones(4, 2)
+LABELS, KEY, BOXES = torch.tensor([0, 1, 2, 3]), torch.tensor([1]), torch.zeros(4, 4).int()
+IMAGES, THREE = torch.zeros(4, 2, 2, 3, dtype=torch.uint8), torch.ones(3)
+
+CASES = [
+    (ax.mix, (X.long(), INDEX, WEIGHTS), "x must be float32.* got int64"),
+    (ax.mix, (X.bool(), INDEX, WEIGHTS), "x must be float32.* got Bool"),
+    (ax.mix, (X.sum(), INDEX, WEIGHTS), r"x must have shape \(N, ...\), got \(\)"),
+    (ax.mix, (X, INDEX.float(), WEIGHTS), "index must be int32 or int64, got float32"),
+    (ax.mix, (X, INDEX[0], WEIGHTS[0]), r"index must have shape \(B, k\), got \(2,\)"),
+    (ax.mix, (X, INDEX[:, :0], WEIGHTS[:, :0]), "index must have at least one column"),
+    (ax.mix, (X, INDEX, WEIGHTS[:3]), r"weights must have shape \(4, 2\), got \(3, 2\)"),
+    (ax.mix, (X, INDEX + 4, WEIGHTS), r"index must lie in \[0, 4\).* got 4"),
+    (ax.mix, (X, INDEX - 1, WEIGHTS), r"index must lie in \[0, 4\).* got -1"),
+    (ax.mix, (X[:0], INDEX, WEIGHTS), "no source rows"),
+    (ax.mix, (X.byte(), INDEX, WEIGHTS.clone().requires_grad_()), "weights needs a gradient"),
+    (lambda: ax.mix(X, INDEX, WEIGHTS, out=X[:3]), (), r"out must have shape \(4, 3, 2, 2\)"),
+    (lambda: ax.mix(X, INDEX, WEIGHTS, out=X.half()), (), "out must be float32, got float16"),
+    (lambda: ax.mix(X, INDEX, WEIGHTS, out=X[:1].expand_as(X)), (), "out must not be an expanded"),
+    (ax.cutmix, (LOGITS, INDEX, WEIGHTS, BOXES), r"x must have shape \(N, ..., H, W\)"),
+    (ax.cutmix, (X, INDEX, WEIGHTS, BOXES[:, :2]), r"boxes must have shape \(4, 4\)"),
+    (ax.soft_labels, (LABELS + 10, INDEX, WEIGHTS, 10), "for 10 classes.* got 10"),
+    (ax.soft_labels, (LABELS, INDEX, WEIGHTS, 0), "num_classes must be at least 1, got 0"),
+    (ax.soft_labels, (LABELS, INDEX, WEIGHTS, 2**62), r"under 2\^63 bytes"),
+    (ax.soft_labels, (LABELS, INDEX, WEIGHTS, 10, 1.5), r"smoothing must lie in \[0, 1\], got 1.5"),
+    (ax.soft_labels, (INDEX, INDEX, WEIGHTS, 10), r"labels must have shape \(N,\)"),
+    (
+        ax.mix_cross_entropy,
+        (LOGITS[:3], LABELS, INDEX, WEIGHTS),
+        r"logits must have shape \(4, 10\)",
+    ),
+    (ax.mix_cross_entropy, (LOGITS, LABELS - 1, INDEX, WEIGHTS), "for 10 classes.* got -1"),
+    (ax.mix_cross_entropy, (LOGITS, LABELS, INDEX, WEIGHTS, 0.0, -100, "avg"), "reduction.*'avg'"),
+    (
+        ax.mix_cross_entropy,
+        (LOGITS, LABELS, INDEX, WEIGHTS, 0.0, -100, "sum", THREE),
+        "class_weight",
+    ),
+    (ax.noisy_copies, (X, -1, 1.0), "copies must lie in .* got -1"),
+    (ax.noisy_copies, (X, 1, -1.0), "std must be finite and at least 0, got -1"),
+    (
+        ax.noisy_copies,
+        (X, 1, THREE),
+        r"std must broadcast over a row of x, \(3, 2, 2\), got shape \(3,\)",
+    ),
+    (ax.noisy_copies, (X.byte(), 1, torch.ones((), requires_grad=True)), "std needs a gradient"),
+    (ax.noisy_copies, (X, 1, 1.0, LABELS), r"key must have one element, got shape \(4,\)"),
+    (ax.noisy_copies, (X, 1, 1.0, KEY.int()), "key must be int64, got int32"),
+    (ax.noisy_copies, (X, 1, 1.0, KEY, True, 2**32), "first_copy"),
+    (ax.noisy_copies, (X, 1, 1.0, KEY, True, 0, LABELS - 1), "row_ids must lie in .* got -1"),
+    (ax.sample_gamma, (LOGITS,), r"logits must have shape \(4, 3\), got \(4, 10\)"),
+    (ax.fold_weights, (THREE,), r"gammas must have shape \(B, k - 1\), got \(3,\)"),
+    (ax.sample_plan, (4, 0, 1.0), "fold must lie in .* got 0"),
+    (ax.sample_plan, (2**31, 2, 1.0), "n must lie in"),
+    (ax.sample_plan, (4, 2, 0.0), "alpha must be finite and above 0, got 0"),
+    (ax.sample_plan, (4, 2, float("nan")), "alpha must be finite and above 0, got nan"),
+    (ax.sample_cutmix_plan, (4, 0, 5, 1.0), "height and width"),
+    (ax.load_batch, (X, LABELS, THREE, THREE), "images must be uint8, got float32"),
+    (ax.load_batch, (IMAGES, LABELS + 1, THREE, THREE), r"rows must lie in \[0, 4\).* got 4"),
+    (ax.load_batch, (IMAGES, LABELS, THREE[:1], THREE), r"mean must have shape \(3,\)"),
+]
+
+
+@pytest.mark.parametrize(("op", "arguments", "message"), CASES, ids=[case[2] for case in CASES])
+def test_bad_input_names_its_cause(op, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        op(*arguments)
+
+
+def test_an_impossible_size_is_refused():
+    with pytest.raises(RuntimeError, match="out of memory"):
+        ax.soft_labels(LABELS, INDEX, WEIGHTS, 2**55)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+class TestCuda:
+    def test_mixed_devices(self):
+        with pytest.raises(ValueError, match="index must be on cuda:0, as x is, got cpu"):
+            ax.mix(X.cuda(), INDEX, WEIGHTS.cuda())
+
+    @pytest.mark.parametrize(
+        ("call", "message"),
+        [
+            ("mix(w, i + 7, w)", "index is out of range"),
+            ("soft_labels(i[0] + 10, i, w, 10)", "label is out of range"),
+        ],
+    )
+    def test_device_assert(self, call, message):
+        setup = "import torch, adamix_ext; w = torch.ones(2, 2).cuda(); i = w.long()"
+        script = f"{setup}; adamix_ext.{call}.cpu()"
+        run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+        assert run.returncode != 0
+        assert message in run.stdout + run.stderr
