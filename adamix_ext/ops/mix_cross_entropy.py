@@ -38,7 +38,7 @@ def mix_cross_entropy(
         index: (B, k) source rows.
         weights: (B, k); it gets a gradient.
         reduction: "mean", "sum" or "none".
-        class_weight: (C,).
+        class_weight: (C,), or (B, C) for a row of its own for each mix.
     """
     if reduction not in _REDUCTIONS:
         raise ValueError(f"adamix: reduction must be one of {_REDUCTIONS}, got {reduction!r}")

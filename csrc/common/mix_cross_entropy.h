@@ -31,19 +31,19 @@ struct CrossEntropyInputs {
   DType dtype;
   Rows logits;  // (rows, classes)
   Targets targets;
-  const void* class_weight;  // (classes,) in the accumulation type, or null
+  Rows class_weight;  // in the accumulation type; one shared row has stride 0, and none is null
   Reduction reduction;
 
   template <class A>
-  ADAMIX_SHARED A weight_of(int64_t label) const {
-    return class_weight ? static_cast<const A*>(class_weight)[label] : A{1};
+  ADAMIX_SHARED A weight_of(int64_t row, int64_t label) const {
+    return class_weight.data ? class_weight.row<A>(row)[label] : A{1};
   }
 
   // The loss of a row against one smoothed label.
   template <class T, class A = Acc<T>>
   ADAMIX_SHARED A label_loss(int64_t row, int64_t label, const RowStats<A>& stats) const {
     const A surprise = stats.max - static_cast<A>(logits.row<T>(row)[label]) + stats.log_sum;
-    return weighted(static_cast<A>(targets.peak_share) * weight_of<A>(label), surprise) +
+    return weighted(static_cast<A>(targets.peak_share) * weight_of<A>(row, label), surprise) +
            weighted(static_cast<A>(targets.floor_share), stats.uniform_loss);
   }
 };
@@ -62,7 +62,7 @@ struct CrossEntropyArgs : CrossEntropyInputs {
       const int64_t label = targets.label(entry);
       if (label == kIgnored) continue;
       result.loss += weighted(plan.weight<A>(entry), label_loss<T>(row, label, result));
-      result.count += plan.weight<A>(entry) * weight_of<A>(label);
+      result.count += plan.weight<A>(entry) * weight_of<A>(row, label);
     }
     static_cast<RowStats<A>*>(stats)[row] = result;
     if (reduction != Reduction::None) return;
@@ -128,7 +128,7 @@ struct CrossEntropyBackwardArgs : CrossEntropyInputs {
   ADAMIX_SHARED void write_peak(int64_t row, int64_t label, A peak, const RowGradient<A>& g) const {
     const A p = ScalarMath::exp(g.log_probability(static_cast<A>(logits.row<T>(row)[label])));
     static_cast<T*>(grad_logits)[row * targets.classes + label] =
-        round_to<T>(g.at(p, weight_of<A>(label), peak));
+        round_to<T>(g.at(p, weight_of<A>(row, label), peak));
   }
 
   template <class T, class A = Acc<T>>
@@ -139,7 +139,7 @@ struct CrossEntropyBackwardArgs : CrossEntropyInputs {
       slope = label_loss<T>(row, label, g.stats);
       // A masked class without mass has no loss, so its infinite slope is left out too.
       if (targets.plan.weight<A>(entry) == 0 && !(slope - slope == 0)) slope = 0;
-      if (reduction == Reduction::Mean) slope -= batch_stats<A>().loss * weight_of<A>(label);
+      if (reduction == Reduction::Mean) slope -= batch_stats<A>().loss * weight_of<A>(row, label);
     }
     static_cast<A*>(grad_weights)[entry] = weighted(g.scale, slope);
   }

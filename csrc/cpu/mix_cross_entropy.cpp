@@ -28,9 +28,9 @@ Acc<T> row_max(const T* logits, int64_t classes) {
 template <class T, bool Smoothed>
 void forward_rows(const CrossEntropyArgs args, int64_t begin, int64_t end) {
   using A = Acc<T>;
-  const auto* class_weight = static_cast<const A*>(args.class_weight);
   for (int64_t row = begin; row < end; ++row) {
     const T* logits = args.logits.row<T>(row);
+    const A* class_weight = args.class_weight.row<A>(row);
     const A max = row_max(logits, args.targets.classes);
     Vec<T> exp_sum{}, gap{}, total_weight{};
     for_each_vector<T>(args.targets.classes, [&](int64_t at, auto lanes) {
@@ -51,7 +51,6 @@ template <class T>
 void backward_rows(const CrossEntropyBackwardArgs args, int64_t begin, int64_t end) {
   using A = Acc<T>;
   const Targets& targets = args.targets;
-  const auto* class_weight = static_cast<const A*>(args.class_weight);
   Peaks<A> peaks(targets);
   for (int64_t row = begin; row < end; ++row) {
     const RowGradient<A> gradient = args.row_gradient<A>(row);
@@ -60,6 +59,7 @@ void backward_rows(const CrossEntropyBackwardArgs args, int64_t begin, int64_t e
     }
     if (!args.grad_logits) continue;
     const T* logits = args.logits.row<T>(row);
+    const A* class_weight = args.class_weight.row<A>(row);
     T* out = static_cast<T*>(args.grad_logits) + row * targets.classes;
     for_each_vector<T>(targets.classes, [=](int64_t at, auto lanes) {
       const Vec<T> p = VectorMath::exp(gradient.log_probability(load(logits + at, lanes)));

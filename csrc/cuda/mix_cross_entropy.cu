@@ -50,7 +50,7 @@ __global__ void __launch_bounds__(kBlock) forward_kernel(const CrossEntropyArgs 
     if (!smoothed) return;
     ADAMIX_UNROLL
     for (int i = 0; i < kWidth; ++i) {
-      const A weight = args.weight_of<A>(at + i);
+      const A weight = args.weight_of<A>(row, at + i);
       sums.gap += weighted(weight, max - pack[i]);
       sums.total_weight += weight;
     }
@@ -98,7 +98,7 @@ __global__ void __launch_bounds__(kBlock) backward_kernel(const CrossEntropyBack
     ADAMIX_UNROLL
     for (int i = 0; i < kWidth; ++i) {
       values[i] =
-          gradient.at(fast_exp(gradient.log_probability(pack[i])), args.weight_of<A>(at + i));
+          gradient.at(fast_exp(gradient.log_probability(pack[i])), args.weight_of<A>(row, at + i));
     }
     Pack<T, kWidth>::round(values).store(out + at);
   });

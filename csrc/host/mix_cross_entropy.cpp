@@ -15,12 +15,17 @@ CrossEntropyInputs make_inputs(Call& call, const Argument& logits, const Tensor&
       make_targets(call, {"labels", labels}, {"index", index}, {"weights", weights}, classes,
                    smoothing, ignore_index, logits.dtype);
   logits.expect_shape({targets.plan.rows, classes});
-  CrossEntropyInputs inputs{logits.dtype, call.rows(logits, Order::Contiguous), targets, nullptr,
+  CrossEntropyInputs inputs{logits.dtype,
+                            call.rows(logits, Order::Contiguous),
+                            targets,
+                            {},
                             static_cast<Reduction>(reduction)};
   if (class_weight) {
-    inputs.class_weight = call.dense(
-        Argument("class_weight", *class_weight).expect_floating().expect_shape({classes}),
-        accumulation_type(logits.dtype));
+    const Argument weight("class_weight", *class_weight);
+    const bool by_row = weight.dim() == 2;
+    weight.expect_floating().expect_shape(logits.sizes.slice(by_row ? 0 : 1));
+    inputs.class_weight = {call.dense(weight, accumulation_type(logits.dtype)),
+                           by_row ? classes : 0};
   }
   return inputs;
 }
