@@ -1,0 +1,20 @@
+"""Modules for one's own training loop, thin over the ops."""
+
+from adamix_ext.nn.adamixup import AdaMixUp, AdaMixUpStats
+from adamix_ext.nn.loss import MixCrossEntropyLoss, mixed_accuracy
+from adamix_ext.nn.mixup import MixUp
+from adamix_ext.nn.noisy_copies import NoisyCopies
+from adamix_ext.nn.plan import Plan
+from adamix_ext.nn.ridge import RidgeEquivalent, ridge_equivalent
+
+__all__ = [
+    "AdaMixUp",
+    "AdaMixUpStats",
+    "MixCrossEntropyLoss",
+    "MixUp",
+    "NoisyCopies",
+    "Plan",
+    "RidgeEquivalent",
+    "mixed_accuracy",
+    "ridge_equivalent",
+]

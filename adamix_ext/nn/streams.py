@@ -1,0 +1,34 @@
+"""The modules' on-line keys: a stream for each process that would otherwise repeat another."""
+
+import os
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from adamix_ext.ops.keys import new_key
+
+
+def substream(key: Tensor, number: int) -> Tensor:
+    return key ^ (number * 0x9E3779B97F4A7C15 % 2**63) if number else key
+
+
+def online_key(device: torch.device, generator: torch.Generator | None = None) -> Tensor:
+    # A spawned DataLoader worker has no process group, but it inherits the launcher's variables.
+    joined = dist.is_available() and dist.is_initialized()
+    stream = dist.get_rank() if joined else int(os.environ.get("RANK", "0"))
+    if generator is not None:
+        if _recomputing():
+            raise RuntimeError(
+                "adamix: activation checkpointing doesn't restore a private generator, so the "
+                "gradient would be that of another draw. Call this module outside the "
+                "checkpoint, or give it no generator"
+            )
+        # Every DataLoader worker starts from a copy of the generator, anew in each epoch.
+        if worker := torch.utils.data.get_worker_info():
+            stream += worker.seed << 20
+    return substream(new_key(device, generator), stream)
+
+
+def _recomputing() -> bool:
+    return torch._C._current_graph_task_id() != -1
