@@ -1,0 +1,1 @@
+"""Drop-in replacements for timm and torchvision: change one import."""

@@ -1,0 +1,33 @@
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from adamix_ext.nn import Plan
+
+
+def two_row_plan(
+    partners: np.ndarray,
+    own: ArrayLike,
+    device: torch.device,
+    boxes: ArrayLike | None = None,
+    shape: Sequence[int] = (),
+) -> Plan:
+    """The plan of draws made on the host. `own` (λ) and `boxes` broadcast over the rows."""
+
+    def send(values: np.ndarray) -> Tensor:
+        return torch.from_numpy(values).to(device, non_blocking=True)
+
+    rows = len(partners)
+    index, weights = np.empty((rows, 2), np.int64), np.empty((rows, 2), np.float32)
+    index[:, 0], index[:, 1] = np.arange(rows), partners
+    weights[:, 0], weights[:, 1] = own, np.subtract(1, own)
+    if rows == 1:
+        weights[0] = 1, 0
+    if boxes is None:
+        return Plan(send(index), send(weights))
+    corners = np.empty((rows, 4), np.int32)
+    corners[:] = boxes
+    return Plan(send(index), send(weights), send(corners), (shape[-2], shape[-1]))
