@@ -1,0 +1,1 @@
+"""Whole runs over adamix_ext.nn. They need the `train` extra."""

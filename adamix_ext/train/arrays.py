@@ -1,0 +1,130 @@
+"""Readers of data that fits in memory. Each returns (samples, labels) by split, as stored."""
+
+import gzip
+import math
+import os
+import re
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from adamix_ext.train.errors import RunError
+
+Splits = dict[str, tuple[np.ndarray, np.ndarray]]
+
+NAMED = {
+    "mnist": "MNIST",
+    "fashion": "FashionMNIST",
+    "svhn": "SVHN",
+    "cifar10": "CIFAR10",
+    "cifar100": "CIFAR100",
+}
+_IDX_NAME = re.compile(r"(train|t10k|test).(images|labels).idx\d.\w+(\.gz)?$", re.IGNORECASE)
+_IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
+_DAMAGED = EOFError, OSError, ValueError, zlib.error, zipfile.BadZipFile
+
+
+def read_digits() -> Splits:
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    return {"train": (digits.images * 15, digits.target)}  # from 17 levels to grey levels
+
+
+def read_named(name: str) -> Splits:
+    """Through torchvision, which downloads into $ADAMIX_DATA on first use."""
+    from torchvision import datasets
+
+    kind = getattr(datasets, NAMED[name])
+    cache = Path(os.environ.get("ADAMIX_DATA", "~/.cache/adamix")).expanduser()
+    splits = {}
+    for split in "train", "test":
+        which = {"split": split} if name == "svhn" else {"train": split == "train"}
+        try:
+            part = kind(cache, download=True, **which)
+        except (RuntimeError, *_DAMAGED) as error:
+            if name == "svhn":
+                wanted = f"train_32x32.mat and test_32x32.mat in {cache}"
+            elif name.startswith("cifar"):
+                wanted = f"{kind.filename} in {cache}"
+            else:
+                wanted = f"its four unpacked IDX files in {cache / kind.__name__ / 'raw'}"
+            raise RunError(
+                f"could not download or read {name} ({' '.join(str(error).split())}). Put {wanted}"
+            ) from error
+        splits[split] = (
+            np.asarray(part.data),
+            np.asarray(part.labels if name == "svhn" else part.targets),
+        )
+    return splits
+
+
+def idx_files(folder: Path) -> dict[tuple[str, str], Path]:
+    """By (split, "images" or "labels"). An unpacked file wins over its .gz."""
+    found: dict[tuple[str, str], Path] = {}
+    for path in sorted(folder.iterdir()):
+        if (
+            path.is_file()
+            and not path.name.startswith(".")
+            and (match := _IDX_NAME.search(path.name))
+        ):
+            role = "train" if match[1].lower() == "train" else "test", match[2].lower()
+            first = found.setdefault(role, path)
+            if first != path and first.name != path.stem:
+                raise RunError(
+                    f"both {first.name} and {path.name} in {folder} hold {' '.join(role)}; keep one"
+                )
+    return found
+
+
+def read_idx_folder(folder: Path) -> Splits:
+    files, splits = idx_files(folder), {}
+    for split in {"train"} | {split for split, _ in files}:
+        for role in "images", "labels":
+            if (split, role) not in files:
+                raise RunError(f"{folder} has no IDX file of {split} {role}")
+        splits[split] = _read_idx(files[split, "images"]), _read_idx(files[split, "labels"])
+    return splits
+
+
+def _read_idx(path: Path) -> np.ndarray:
+    content = path.read_bytes()
+    try:
+        content = gzip.decompress(content) if content[:2] == b"\x1f\x8b" else content
+        if len(content) < 4 or content[:2] != b"\0\0" or content[2] not in _IDX_TYPES:
+            raise ValueError("it has no IDX header")
+        shape, dtype = (
+            np.frombuffer(content, ">u4", content[3], 4).tolist(),
+            np.dtype(_IDX_TYPES[content[2]]),
+        )
+        start = 4 + 4 * len(shape)
+        if len(content) - start != (size := math.prod(shape) * dtype.itemsize):
+            raise ValueError(f"its header promises {size} bytes, and {len(content) - start} follow")
+    except _DAMAGED as error:
+        raise RunError(f"{path} is truncated or damaged: {error}") from error
+    return (
+        np.frombuffer(content, dtype, offset=start).reshape(shape).astype(dtype.newbyteorder("="))
+    )
+
+
+def read_npz(path: Path) -> Splits:
+    try:
+        with np.lib.npyio.NpzFile(str(path)) as archive:
+            names = {name.lower(): name for name in archive.files}
+            splits = {}
+            for split in "train", "val", "test":
+                wanted = f"x_{split}", f"y_{split}"
+                missing = [name for name in wanted if name not in names]
+                if missing and (split == "train" or len(missing) == 1):
+                    raise RunError(
+                        f"{path} has no array {missing[0]}; it has {', '.join(archive.files)}"
+                    )
+                if not missing:
+                    splits[split] = archive[names[wanted[0]]], archive[names[wanted[1]]]
+    except _DAMAGED as error:
+        raise RunError(
+            f"{path} is truncated, or is not an .npz of plain arrays: {error}"
+        ) from error
+    return splits

@@ -1,0 +1,84 @@
+"""What a run needs to go on after an epoch. No random state: each epoch seeds itself."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from adamix_ext.train.config import MACHINE_OPTIONS
+from adamix_ext.train.errors import RunError
+from adamix_ext.train.storage import load_tensors, save_tensors
+
+History = list[dict[str, float]]
+
+
+def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
+    """Those that would make a resumed run another run. A moved data file makes none."""
+    names = sorted((stored.keys() | wanted.keys()) - MACHINE_OPTIONS - {"data"})
+    return [
+        f"{name} was {stored.get(name)!r}, not {wanted.get(name)!r}"
+        for name in names
+        if stored.get(name) != wanted.get(name)
+    ]
+
+
+def expect_same_run(path: Path, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
+    if changed := differences(stored, wanted):
+        raise RunError(f"{path} belongs to another configuration: {'; '.join(changed)}")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    tensors: dict[str, Tensor]
+    identity: dict[str, Any]  # the options, the data's fingerprint and the number of processes
+    history: History
+
+    @classmethod
+    def of(
+        cls,
+        model: nn.Module,
+        optimizer: torch.optim.Optimizer,
+        identity: dict[str, Any],
+        history: History,
+    ) -> "Checkpoint":
+        tensors = {f"model/{name}": value for name, value in model.state_dict().items()}
+        for name, parameter in model.named_parameters():
+            tensors |= {
+                f"optimizer/{name}/{slot}": value
+                for slot, value in optimizer.state[parameter].items()
+            }
+        return cls(tensors, identity, history)
+
+    @classmethod
+    def load(cls, path: Path) -> "Checkpoint":
+        tensors, facts = load_tensors(path, "checkpoint")
+        return cls(tensors, facts["identity"], facts["history"])
+
+    def save(self, path: Path) -> None:
+        save_tensors(
+            path, "checkpoint", self.tensors, {"identity": self.identity, "history": self.history}
+        )
+
+    def restore(self, model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
+        weights = {}
+        slots: dict[str, dict[str, Tensor]] = defaultdict(dict)
+        for key, value in self.tensors.items():
+            owner, name, *slot = key.split("/")
+            if owner == "model":
+                weights[name] = value
+            else:
+                slots[name][slot[0]] = value
+        model.load_state_dict(weights)
+        for name, parameter in model.named_parameters():
+            # A fused optimiser walks a parameter and its state in memory order, so the two must
+            # have the same strides. The file holds them contiguous.
+            optimizer.state[parameter] = {
+                slot: torch.empty_like(parameter).copy_(value)
+                if value.dim()
+                else value.to(parameter.device)
+                for slot, value in slots[name].items()
+            }

@@ -1,0 +1,56 @@
+"""Dataclasses of options, each of which is at once a flag, a TOML key and a checked value."""
+
+import dataclasses
+import difflib
+import math
+import typing
+from collections.abc import Mapping
+from typing import Any, Literal, TypeVar
+
+from adamix_ext.train.errors import RunError
+
+Options = TypeVar("Options")
+
+
+def option(default: Any, help: str, least: float | None = None, most: float | None = None) -> Any:
+    return dataclasses.field(default=default, metadata={"help": help, "range": (least, most)})
+
+
+def value_type(field: dataclasses.Field[Any]) -> Any:
+    """The type of an option without its None, which stands for a choice still to be made."""
+    optional = type(None) in typing.get_args(field.type)
+    return typing.get_args(field.type)[0] if optional else field.type
+
+
+def build(kind: type[Options], values: Mapping[str, Any]) -> Options:
+    fields = {field.name: field for field in dataclasses.fields(kind)}  # type: ignore[arg-type]
+    checked = {}
+    for key, value in values.items():
+        name = key.replace("-", "_")
+        if name not in fields:
+            close = difflib.get_close_matches(name, fields, 1)
+            raise RunError(
+                f"unknown option {key!r}" + (f"; did you mean {close[0]!r}?" if close else "")
+            )
+        checked[name] = _check(fields[name], value)
+    return kind(**checked)
+
+
+def _check(field: dataclasses.Field[Any], value: Any) -> Any:
+    kind, (least, most) = value_type(field), field.metadata["range"]
+    if kind is float and type(value) is int:
+        value = float(value)
+    if typing.get_origin(kind) is Literal:
+        if value not in typing.get_args(kind):
+            raise RunError(
+                f"{field.name} must be one of {', '.join(typing.get_args(kind))}, got {value!r}"
+            )
+    elif type(value) is not kind or (kind is float and not math.isfinite(value)):
+        raise RunError(
+            f"{field.name} must be a{' finite' * (kind is float)} {kind.__name__}, got {value!r}"
+        )
+    if least is not None and value < least:
+        raise RunError(f"{field.name} must be at least {least}, got {value}")
+    if most is not None and value > most:
+        raise RunError(f"{field.name} must be at most {most}, got {value}")
+    return value

@@ -1,0 +1,69 @@
+"""The processes of a run: one, or those that torchrun started."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+from adamix_ext.train.errors import RunError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class World:
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+
+    def sum(self, values: Tensor) -> Tensor:
+        if self.size > 1:
+            dist.all_reduce(values)
+        return values
+
+    def from_leader(self, value: T) -> T:
+        box = [value]
+        if self.size > 1:
+            dist.broadcast_object_list(box)
+        return box[0]
+
+    def share_buffers(self, model: nn.Module) -> None:
+        """So that every process evaluates the model that the leader saves."""
+        for buffer in model.buffers() if self.size > 1 else ():
+            dist.broadcast(buffer, 0)
+
+    def replicate(self, model: nn.Module) -> nn.Module:
+        return nn.parallel.DistributedDataParallel(model) if self.size > 1 else model
+
+
+@contextmanager
+def join_world(device_name: str | None) -> Iterator[World]:
+    device = _choose_device(device_name or ("cuda" if torch.cuda.is_available() else "cpu"))
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    if int(os.environ.get("WORLD_SIZE", "1")) == 1:
+        yield World(device)
+    elif dist.is_initialized():
+        yield World(device, dist.get_rank(), dist.get_world_size())
+    else:
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        yield World(device, dist.get_rank(), dist.get_world_size())
+        # Not after a failure: it could wait for ever for the others, whom torchrun stops.
+        dist.destroy_process_group()
+
+
+def _choose_device(name: str) -> torch.device:
+    kind, _, number = name.partition(":")
+    if name == "cpu":
+        return torch.device("cpu")
+    number = number or os.environ.get("LOCAL_RANK", "0")
+    if kind != "cuda" or not number.isdigit() or int(number) >= torch.cuda.device_count():
+        raise RunError(
+            f"device must be cpu or one of the {torch.cuda.device_count()} GPUs here, got {name!r}"
+        )
+    return torch.device("cuda", int(number))

@@ -1,0 +1,1 @@
+"""Benchmarks: `pytest bench` for speed, and the modules here for accuracy and memory."""
