@@ -17,6 +17,7 @@ from rich.console import Console
 from adamix_ext.binaries import build_facts
 from adamix_ext.train.config import Config, read_toml
 from adamix_ext.train.errors import RunError
+from adamix_ext.train.noisy.config import NoisyConfig
 from adamix_ext.train.options import build, value_type
 
 app = typer.Typer(
@@ -110,6 +111,27 @@ def compare(
     Console(markup=False).print(
         compare.table(compare.compare(_given(config, flags), names, seeds, out, resume))
     )
+
+
+@command_with(NoisyConfig)
+def noisy(out: Out = None, config: File = None, **flags: Any) -> None:
+    """Fit a regression by plain descent, ridge descent, and off-line and on-line noisy copies."""
+    from adamix_ext.train.noisy.run import run_noisy
+
+    summary = run_noisy(build(NoisyConfig, _given(config, flags)), out)
+    for panel in summary["panels"]:
+        print(
+            "{criterion}, K = {copies}: λ = {ridge_lambda:.4g}, learning rate × {lr_factor:g}".format(
+                **panel
+            )
+        )
+        for key, title in ("final_error", "training"), ("final_test_error", "held-out"):
+            if key in panel:
+                print(
+                    f"  {title} MSE:",
+                    ", ".join(f"{name} {error:.4g}" for name, error in panel[key].items()),
+                )
+    print(f"results: {summary['out']}")
 
 
 def _stop(number: int, _frame: object) -> NoReturn:

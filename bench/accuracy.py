@@ -14,7 +14,9 @@ METHODS = ["none", "mixup", "adamixup", "adamixup:fold=3", "adamixup:fold=4"]
 ABLATIONS = ["adamixup:intrusion_weight=0", "adamixup:hidden=true"]
 
 
-def measure(options: dict[str, Any], methods: list[str], seeds: int, out: Path) -> list[dict[str, Any]]:
+def measure(
+    options: dict[str, Any], methods: list[str], seeds: int, out: Path
+) -> list[dict[str, Any]]:
     """The rows of `methods`, and MixUp for as many epochs as fit in fold-2 AdaMixUp's time."""
     rows = compare(options, methods, seeds, out, resume=True)
     seconds = {row["method"]: row["train_seconds"]["mean"] for row in rows}
@@ -36,15 +38,21 @@ def main(
     recipes: dict[str, dict[str, Any]] = {
         "mnist": {"data": mnist},
         "fashion": {"data": fashion},
-        "cifar10-s": {"data": cifar10_s} if cifar10_s else {"data": "cifar10", "fraction": 0.2, "epochs": 100},
+        "cifar10-s": {"data": cifar10_s}
+        if cifar10_s
+        else {"data": "cifar10", "fraction": 0.2, "epochs": 100},
     }
     if unknown := set(sets.split(",")) - set(recipes):
         raise typer.BadParameter(f"sets must be among {list(recipes)}, got {sorted(unknown)}")
     results: dict[str, Any] = {}
     for name in sets.split(","):
         options = recipes[name] | ({"epochs": epochs} if epochs else {})
-        results[name] = measure(options, METHODS + ABLATIONS * (name == "fashion"), seeds, out / name)
-        write_json(RESULTS / f"accuracy-{device}.json", describe_machine(device) | {"sets": results})
+        results[name] = measure(
+            options, METHODS + ABLATIONS * (name == "fashion"), seeds, out / name
+        )
+        write_json(
+            RESULTS / f"accuracy-{device}.json", describe_machine(device) | {"sets": results}
+        )
 
 
 if __name__ == "__main__":

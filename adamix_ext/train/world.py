@@ -43,7 +43,7 @@ class World:
 
 @contextmanager
 def join_world(device_name: str | None) -> Iterator[World]:
-    device = _choose_device(device_name or ("cuda" if torch.cuda.is_available() else "cpu"))
+    device = choose_device(device_name or ("cuda" if torch.cuda.is_available() else "cpu"))
     if device.type == "cuda":
         torch.cuda.set_device(device)
     if int(os.environ.get("WORLD_SIZE", "1")) == 1:
@@ -57,7 +57,7 @@ def join_world(device_name: str | None) -> Iterator[World]:
         dist.destroy_process_group()
 
 
-def _choose_device(name: str) -> torch.device:
+def choose_device(name: str) -> torch.device:
     kind, _, number = name.partition(":")
     if name == "cpu":
         return torch.device("cpu")
