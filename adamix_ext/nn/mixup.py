@@ -2,15 +2,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from adamix_ext import sample_cutmix_plan, sample_plan
 from adamix_ext.nn import nested
 from adamix_ext.nn.plan import Plan
-from adamix_ext.nn.streams import online_key
+from adamix_ext.nn.streams import RandomModule, online_key
 
 
-class MixUp(nn.Module):
+class MixUp(RandomModule):
     """MixUp and CutMix: `x, y = mixup(x, y)`. In eval() it returns its arguments as they are.
 
     Args:
@@ -42,7 +42,7 @@ class MixUp(nn.Module):
         inplace: bool = False,
         generator: torch.Generator | None = None,
     ) -> None:
-        super().__init__()
+        super().__init__(generator)
         if not (alpha >= 0 and cutmix_alpha >= 0 and alpha + cutmix_alpha > 0):
             raise ValueError(
                 "adamix: alpha and cutmix_alpha must be at least 0, and one above 0, "
@@ -58,7 +58,7 @@ class MixUp(nn.Module):
         self.num_classes, self.alpha, self.fold = num_classes, alpha, fold
         self.per_sample, self.prob, self.smoothing = per_sample, prob, smoothing
         self.cutmix_alpha, self.switch_prob = cutmix_alpha, switch_prob
-        self.ignore_index, self.inplace, self.generator = ignore_index, inplace, generator
+        self.ignore_index, self.inplace = ignore_index, inplace
 
     def sample(self, x: Any) -> Plan:
         """Draws a plan for the batch `x`; in eval(), the plan that mixes nothing."""
@@ -96,6 +96,7 @@ class MixUp(nn.Module):
             return x if y is None else (x, y)
         drawn = self.sample(x) if plan is None else plan
         rows = drawn.index.size(0)
+        overwritten: dict[int, Tensor] = {}
 
         def mix_input(tensor: Tensor, path: tuple[Any, ...]) -> Tensor:
             nested.expect_rows(tensor, rows, path)
@@ -104,13 +105,20 @@ class MixUp(nn.Module):
                     f"adamix: {nested.describe(path)} in x must be floating or uint8, got "
                     f"{tensor.dtype}. Pass labels as y, and mix tokens after their embedding"
                 )
-            return drawn.apply(tensor, self.inplace)
+            if not self.inplace:
+                return drawn.apply(tensor)
+            overwritten[id(tensor)] = tensor
+            return tensor
 
         def mix_target(tensor: Tensor, path: tuple[Any, ...]) -> Tensor:
             nested.expect_rows(tensor, rows, path)
             return drawn.targets(tensor, self._classes_at(path), self.smoothing, self.ignore_index)
 
-        return nested.map_batch(x, y, mix_input, mix_target)
+        mixed = nested.map_batch(x, y, mix_input, mix_target)
+        # Last, so that a refused batch stays whole; and once, however often a tensor comes in it.
+        for tensor in overwritten.values():
+            drawn.apply(tensor, inplace=True)
+        return mixed
 
     def _classes_at(self, path: tuple[Any, ...]) -> int | None:
         classes: Any = self.num_classes

@@ -5,10 +5,10 @@ from torch import Tensor, nn
 
 from adamix_ext import noisy_copies
 from adamix_ext.nn import nested
-from adamix_ext.nn.streams import online_key, substream
+from adamix_ext.nn.streams import RandomModule, online_key, substream
 
 
-class NoisyCopies(nn.Module):
+class NoisyCopies(RandomModule):
     """Appends noisy copies to a batch, and repeats its targets: `x, y = noisy(x, y)`.
 
     In eval() it returns its arguments as they are.
@@ -34,7 +34,7 @@ class NoisyCopies(nn.Module):
         seed: int = 0,
         generator: torch.Generator | None = None,
     ) -> None:
-        super().__init__()
+        super().__init__(generator)
         if copies < 0:
             raise ValueError(f"adamix: copies must be at least 0, got {copies}")
         if not isinstance(std, Tensor) and not std >= 0:
@@ -45,7 +45,7 @@ class NoisyCopies(nn.Module):
         else:
             self.std = std
         self.copies, self.online, self.original = copies, online, original
-        self.clip, self.seed, self.generator = clip, seed, generator
+        self.clip, self.seed = clip, seed
 
     def forward(self, x: Any, y: Any = None, *, row_ids: Tensor | None = None) -> Any:
         """Off-line, a sample is known by its `row_ids` entry or, without them, by its values."""

@@ -1,10 +1,11 @@
 """The modules' on-line keys: a stream for each process that would otherwise repeat another."""
 
 import os
+from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch import Tensor
+from torch import Tensor, nn
 
 from adamix_ext.ops.keys import new_key
 
@@ -32,3 +33,23 @@ def online_key(device: torch.device, generator: torch.Generator | None = None) -
 
 def _recomputing() -> bool:
     return torch._C._current_graph_task_id() != -1
+
+
+class RandomModule(nn.Module):
+    """A module with an optional generator of its own."""
+
+    def __init__(self, generator: torch.Generator | None) -> None:
+        super().__init__()
+        self.generator = generator
+
+    # A Generator pickles a temporary tensor, whose shared memory is gone before a spawned worker
+    # can open it. An array travels by value.
+    def __getstate__(self) -> dict[str, Any]:
+        own = self.generator
+        return super().__getstate__() | {"generator": own and (own.device, own.get_state().numpy())}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if state["generator"]:
+            device, position = state["generator"]
+            self.generator = torch.Generator(device).set_state(torch.from_numpy(position))

@@ -36,7 +36,8 @@ class Data:
 
 
 def load_data(config: Config) -> Data:
-    splits = {name: _checked(name, *pair) for name, pair in _read(config.data).items()}
+    stored, from_files = _read(config.data)
+    splits = {name: _checked(name, *stored.pop(name)) for name in sorted(stored)}
     classes = np.unique(splits["train"][1])
     if len(classes) < 2:
         raise RunError(f"the training data must have at least 2 classes, got {classes.tolist()}")
@@ -49,7 +50,7 @@ def load_data(config: Config) -> Data:
 
     samples: dict[str, Tensor | folders.ImageFiles] = {}
     scale = 1.0
-    if splits["train"][0].dtype.kind == "U":
+    if from_files:
         samples |= _image_files(splits, config)
     else:
         scale, tensors = _tensors(splits, config.channels)
@@ -66,19 +67,21 @@ def load_data(config: Config) -> Data:
     return Data(ready, classes.tolist(), *_statistics(ready["train"].x), scale, fingerprint)
 
 
-def _read(source: str) -> Splits:
+def _read(source: str) -> tuple[Splits, bool]:
+    """The splits, and whether their samples are the names of image files."""
     path = Path(source).expanduser()
     if source == "digits":
-        return arrays.read_digits()
+        return arrays.read_digits(), False
     if source in arrays.NAMED:
-        return arrays.read_named(source)
+        return arrays.read_named(source), False
     if path.is_file():
-        return arrays.read_npz(path)
+        return arrays.read_npz(path), False
     if not path.is_dir():
-        raise RunError(
-            f"data {source!r} is no file or folder, nor one of digits, {', '.join(arrays.NAMED)}"
-        )
-    return arrays.read_idx_folder(path) if arrays.idx_files(path) else folders.list_images(path)
+        names = ", ".join(("digits", *arrays.NAMED))
+        raise RunError(f"data {source!r} is no file or folder, nor one of {names}")
+    if arrays.idx_files(path):
+        return arrays.read_idx_folder(path), False
+    return folders.list_images(path), True
 
 
 def _checked(name: str, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -45,10 +45,10 @@ def _check(field: dataclasses.Field[Any], value: Any) -> Any:
             raise RunError(
                 f"{field.name} must be one of {', '.join(typing.get_args(kind))}, got {value!r}"
             )
-    elif type(value) is not kind or (kind is float and not math.isfinite(value)):
-        raise RunError(
-            f"{field.name} must be a{' finite' * (kind is float)} {kind.__name__}, got {value!r}"
-        )
+    elif type(value) is not kind:
+        raise RunError(f"{field.name} must be of type {kind.__name__}, got {value!r}")
+    elif kind is float and not math.isfinite(value):
+        raise RunError(f"{field.name} must be finite, got {value}")
     if least is not None and value < least:
         raise RunError(f"{field.name} must be at least {least}, got {value}")
     if most is not None and value > most:

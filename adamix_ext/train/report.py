@@ -82,8 +82,10 @@ def _draw_examples(part: SubFigure, rows: dict[str, Tensor], captions: list[str]
     grid = part.subplots(len(rows), len(captions), squeeze=False)
     for line, (name, images) in zip(grid, rows.items(), strict=True):
         line[0].set_ylabel(name)
-        for axes, image in zip(line, images, strict=True):
-            axes.imshow(image if image.size(2) == 3 else image[..., 0], cmap="gray", vmin=0, vmax=1)
+        for axes, image in zip(line, images.numpy(), strict=True):
+            axes.imshow(
+                image if image.shape[2] == 3 else image[..., 0], cmap="gray", vmin=0, vmax=1
+            )
             axes.set(xticks=[], yticks=[])
     for axes, caption in zip(grid[0], captions, strict=True):
         axes.set_title(caption, fontsize=8)

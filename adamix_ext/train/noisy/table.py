@@ -140,11 +140,8 @@ def _numbers(
     numbers = parsed.to_numpy(np.float64, na_value=np.nan)
     for row, place in np.argwhere(~(np.abs(numbers) < 1e18))[:1]:
         cell = chunk[used[place]].iloc[row]
-        problem = (
-            "the cell is empty"
-            if pd.isna(cell)
-            else f"{str(cell)!r} is not a plain number below 1e18"
-        )
+        fault = "is not a plain number" if np.isnan(numbers[row, place]) else "is beyond ±1e18"
+        problem = "the cell is empty" if pd.isna(cell) else f"{str(cell)!r} {fault}"
         raise RunError(
             f"{path}, row {chunk.index[row]}, column {names[used[place]]!r}: {problem}. Mend the cell, or leave the column out with --ignore"
         )

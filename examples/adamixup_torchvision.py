@@ -1,0 +1,29 @@
+"""AdaMixUp around a torchvision model as it comes."""
+
+import torch
+import torchvision
+from sklearn.datasets import load_digits
+
+from adamix_ext.nn import AdaMixUp
+
+device = "cuda" if torch.cuda.is_available() else "cpu"
+digits = load_digits()
+images = torch.tensor(digits.images / 16, dtype=torch.float32, device=device)
+images, labels = images[:, None].expand(-1, 3, -1, -1), torch.tensor(digits.target, device=device)
+
+torch.manual_seed(0)
+model = torchvision.models.resnet18(num_classes=10).to(device)
+ada = AdaMixUp(model)
+optimizer = torch.optim.Adam(ada.parameters(), 0.001, fused=True)
+
+for _ in range(3):
+    for rows in torch.randperm(1500, device=device).split(100):
+        loss = ada(images[rows], labels[rows])
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+    print(f"α {ada.stats.alpha.item():.2f}, Δ {ada.stats.delta.item():.2f}")
+
+# `model` is still the plain ResNet, now trained.
+predicted = model.eval()(images[1500:]).argmax(1)
+print(f"held-out error: {(predicted != labels[1500:]).float().mean():.3f}")

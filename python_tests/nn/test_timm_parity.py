@@ -1,0 +1,95 @@
+import numpy as np
+import pytest
+import timm.data.mixup
+import timm.loss
+import torch
+import torch.nn.functional as F
+from torch.testing import assert_close
+
+from adamix_ext.compat import timm as ours
+
+MODES = ["batch", "pair", "elem"]
+OPTIONS = [
+    {},
+    {"mixup_alpha": 0.0, "cutmix_alpha": 0.3, "correct_lam": False},
+    {
+        "mixup_alpha": 0.8,
+        "cutmix_alpha": 1.0,
+        "prob": 0.7,
+        "switch_prob": 0.3,
+        "label_smoothing": 0.0,
+    },
+    {"cutmix_minmax": (0.2, 0.8)},
+    {"multi_label": True, "cutmix_alpha": 1.0},
+]
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("options", OPTIONS, ids=str)
+def test_one_seed_gives_timms_batches(device, mode, options):
+    x = torch.randn(8, 3, 13, 10, device=device)
+    y = (
+        torch.randint(2, (8, 5), device=device)
+        if "multi_label" in options
+        else torch.randint(5, (8,), device=device)
+    )
+    results = []
+    for module in ours, timm.data.mixup:
+        np.random.seed(0)
+        mixup, batches = module.Mixup(mode=mode, num_classes=5, **options), []
+        for step in range(30):
+            mixup.mixup_enabled = step != 3
+            given = x.clone()
+            batches.append(mixup(given, y))
+            assert batches[-1][0] is given
+        results.append(batches)
+    assert_close(*results)
+
+
+@pytest.mark.parametrize("lam", [1.0, 0.3, torch.rand(6, 1)])
+def test_mixup_target(lam):
+    y = torch.randint(4, (6,))
+    for target in y, y.float(), y[:, None]:
+        assert_close(
+            ours.mixup_target(target, 4, lam, 0.1),
+            timm.data.mixup.mixup_target(target, 4, lam, 0.1),
+        )
+
+
+@pytest.mark.parametrize("shape", [(6, 11), (2, 3, 11), (11,)])
+def test_soft_target_cross_entropy(device, shape):
+    logits, target = (
+        torch.randn(shape, device=device, requires_grad=True),
+        torch.rand(shape, device=device),
+    )
+    losses = [module.SoftTargetCrossEntropy()(logits, target) for module in (ours, timm.loss)]
+    assert_close(*losses)
+    assert_close(*(torch.autograd.grad(loss, logits) for loss in losses))
+
+
+def test_the_loss_reads_indices_as_indices():
+    logits, y = torch.randn(4, 4), torch.tensor([1, 1, 3, 0])
+    assert_close(ours.SoftTargetCrossEntropy()(logits, y), F.cross_entropy(logits, y))
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("rows", [1, 7])
+def test_odd_batches_of_uint8_video_with_one_hot_targets(device, mode, rows):
+    y = torch.arange(rows, device=device)
+    mixup = ours.Mixup(cutmix_alpha=1.0, mode=mode, label_smoothing=0.0, num_classes=7)
+    np.random.seed(0)
+    for _ in range(10):
+        x, soft = mixup((y * 40).byte().view(-1, 1, 1, 1, 1).repeat(1, 3, 4, 8, 6), F.one_hot(y, 7))
+        assert_close(
+            x.float().mean((1, 2, 3, 4)),
+            soft @ torch.arange(7.0, device=device) * 40,
+            rtol=0,
+            atol=0.501,
+        )
+
+
+def test_fractional_targets_are_refused_before_x_is_touched():
+    x = torch.arange(4.0).view(4, 1)
+    with pytest.raises(ValueError, match="got fractions"):
+        ours.Mixup()(x, torch.rand(4))
+    assert x.flatten().tolist() == [0, 1, 2, 3]
