@@ -1,0 +1,157 @@
+"""Nothing is lost: signals, full disks, NaN, foreign folders and foreign checkpoints."""
+
+import resource
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+import runs
+import safetensors.torch
+import torch
+
+from adamix_ext.train import storage
+from adamix_ext.train.checkpoint import Checkpoint
+from adamix_ext.train.errors import RunError
+from adamix_ext.train.trainer import Trainer
+
+
+@pytest.fixture
+def data(tmp_path):
+    return runs.save_npz(tmp_path / "data.npz")
+
+
+def train_until(monkeypatch, epoch, fault, out, **options):
+    """A run in which fault(trainer) comes just before `epoch`."""
+    train_epoch = Trainer.train_epoch
+
+    def faulty(trainer, number, after_step):
+        if number == epoch:
+            fault(trainer)
+        return train_epoch(trainer, number, after_step)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "train_epoch", faulty)
+        runs.train(out, **options)
+
+
+def test_signals_lose_nothing(tmp_path, data):
+    flags = (
+        "train",
+        "--data",
+        data,
+        "--model",
+        "cnn",
+        "--epochs",
+        "60",
+        "--device",
+        "cpu",
+        "--pad",
+        "1",
+    )
+    assert runs.command(*flags, "--out", tmp_path / "whole").returncode == 0
+    checkpoint = tmp_path / "runs" / "data-adamixup-1" / "checkpoint.safetensors"
+
+    def epochs_done():
+        return len(Checkpoint.load(checkpoint).history) if checkpoint.exists() else 0
+
+    for number in signal.SIGINT, signal.SIGTERM, signal.SIGKILL:
+        before = epochs_done()
+        with subprocess.Popen(
+            [*runs.ADAMIX, *flags, "--resume"], cwd=tmp_path, stderr=subprocess.PIPE, text=True
+        ) as process:
+            while epochs_done() == before and process.poll() is None:
+                time.sleep(0.005)
+            process.send_signal(number)
+            message = process.stderr.read()
+        assert process.returncode != 0
+        assert "Traceback" not in message
+        assert number == signal.SIGKILL or f"stopped by {number.name}" in message
+    assert epochs_done() < 60
+    assert runs.command(*flags, "--resume", cwd=tmp_path).returncode == 0
+    runs.assert_same_weights(tmp_path / "whole", checkpoint.parent)
+
+
+def test_nan_stops_the_run_and_the_last_checkpoint_goes_on(tmp_path, monkeypatch, data):
+    options = {"data": data, "model": "resnet18", "width": 0.1, "epochs": 4, "copies": 1}
+
+    def poison(trainer):
+        next(trainer.objective.parameters()).data.fill_(torch.nan)
+
+    with pytest.raises(RunError, match="NaN or infinite in epoch 3"):
+        train_until(monkeypatch, 2, poison, tmp_path / "broken", **options)
+    runs.train(tmp_path / "broken", resume=True, **options)
+    runs.train(tmp_path / "whole", **options)
+    runs.assert_same_weights(tmp_path / "whole", tmp_path / "broken")
+
+
+def test_a_full_disk_keeps_the_last_checkpoint(tmp_path, monkeypatch, data):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    def fill_disk(_):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, limits[1]))
+
+    try:
+        with pytest.raises(
+            RunError, match=r"cannot write .*checkpoint.safetensors: File too large"
+        ):
+            train_until(monkeypatch, 1, fill_disk, tmp_path / "out", data=data)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert len(Checkpoint.load(tmp_path / "out" / "checkpoint.safetensors").history) == 1
+    assert not list((tmp_path / "out").glob("*.partial"))
+
+
+def test_another_runs_folder_is_never_touched(tmp_path, data):
+    out = tmp_path / "out"
+    runs.train(out, data=data)
+    before = {path: path.read_bytes() for path in out.iterdir()}
+    with pytest.raises(RunError, match="not empty; choose another --out, or add --resume"):
+        runs.train(out, data=data)
+    with pytest.raises(RunError, match="another configuration: fold was 2, not 3"):
+        runs.train(out, resume=True, data=data, fold=3)
+    with pytest.raises(RunError, match="not empty"):
+        runs.train(tmp_path, resume=True, data=data)
+    with storage.claim_folder(out, "config.toml"):
+        second = runs.command("train", "--data", data, "--out", out, "--resume")
+    assert (second.returncode, second.stderr) == (1, f"adamix: another run is writing to {out}\n")
+    runs.save_npz(data, *runs.shaded_images(seed=1))
+    with pytest.raises(RunError, match="the data's fingerprint was"):
+        runs.train(out, resume=True, data=data)
+    assert before == {path: path.read_bytes() for path in out.iterdir()}
+
+
+def test_damaged_and_newer_checkpoints_are_named(tmp_path):
+    path = tmp_path / "checkpoint.safetensors"
+    safetensors.torch.save_file(
+        {"a": torch.ones(9)}, path, {"adamix_kind": "checkpoint", "format_version": "2"}
+    )
+    with pytest.raises(RunError, match="format version 2"):
+        Checkpoint.load(path)
+    path.write_bytes(path.read_bytes()[:-5])
+    with pytest.raises(RunError, match="truncated or damaged"):
+        Checkpoint.load(path)
+
+
+def test_two_gloo_processes_share_a_run(tmp_path, data):
+    launcher = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+        "--nproc-per-node=2",
+    ]
+    flags = f"--data {data} --out {tmp_path}/out --device cpu --model resnet18 --width 0.1 --batch-size 8 --epochs 15 --pad 0 --lr 0.03 --resume"
+    for _ in "trains", "resumes":
+        result = subprocess.run(
+            [*launcher, "-m", "adamix_ext", "train", *flags.split()], capture_output=True, text=True
+        )
+        assert result.returncode == 0, result.stderr
+        assert result.stdout.count("test error 0.00%") == 1
+    checkpoint = Checkpoint.load(tmp_path / "out" / "checkpoint.safetensors")
+    steps = {
+        int(value) for name, value in checkpoint.tensors.items() if name.endswith("batches_tracked")
+    }
+    assert (checkpoint.identity["processes"], steps) == (2, {15 * (72 // 2 // 8)})
