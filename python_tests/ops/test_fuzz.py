@@ -3,13 +3,13 @@
 import contextlib
 import random
 
+import helpers as h
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import adamix_ext
-import helpers as h
 from adamix_ext import reference
 
 CALLS = 10_000
@@ -22,7 +22,12 @@ DTYPES = [*h.FLOATING, torch.uint8, torch.int32, torch.int64, torch.int16, torch
 
 
 def valid_call(choose):
-    n, b, k, c = choose([1, 2, 5]), choose([0, 1, 3, 9]), choose([1, 2, 3, 6]), choose([1, 3, 19, 70])
+    n, b, k, c = (
+        choose([1, 2, 5]),
+        choose([0, 1, 3, 9]),
+        choose([1, 2, 3, 6]),
+        choose([1, 3, 19, 70]),
+    )
     row = choose([(), (0,), (17,), (2, 33), (3, 4, 4), (2, 1, 3, 5)])
     dtype, key = choose(h.FLOATING[:2]), h.key_of(choose([0, -1, 99]))
 
@@ -35,11 +40,35 @@ def valid_call(choose):
         "mix": lambda: (data(n, *row), *plan),
         "cutmix": lambda: (data(n, *row, 4, 5), *pair, torch.randint(-1, 7, (b, 4))),
         "soft_labels": lambda: (labels, *plan, c, smoothing, 0),
-        "mix_cross_entropy": lambda: (data(b, c), labels, *plan, smoothing, -100, choose(["sum", "none"]), torch.rand(c)),
-        "noisy_copies": lambda: (data(n, *row), k - 1, choose([0.5, torch.rand(row[-1:])]), key, True, 1, labels),
+        "mix_cross_entropy": lambda: (
+            data(b, c),
+            labels,
+            *plan,
+            smoothing,
+            -100,
+            choose(["sum", "none"]),
+            torch.rand(c),
+        ),
+        "noisy_copies": lambda: (
+            data(n, *row),
+            k - 1,
+            choose([0.5, torch.rand(row[-1:])]),
+            key,
+            True,
+            1,
+            labels,
+        ),
         "sample_gamma": lambda: (data(b, 3), key),
         "fold_weights": lambda: (data(b, k),),
-        "load_batch": lambda: (data(n, 3, 5, k, dtype=torch.uint8), plan[0][:, 0], torch.rand(k), torch.rand(k) + 9, key, 2, True),
+        "load_batch": lambda: (
+            data(n, 3, 5, k, dtype=torch.uint8),
+            plan[0][:, 0],
+            torch.rand(k),
+            torch.rand(k) + 9,
+            key,
+            2,
+            True,
+        ),
         "sample_plan": lambda: (b, k, 0.3, key),
         "sample_cutmix_plan": lambda: (b, n, c, 0.3, key),
     }
@@ -61,7 +90,11 @@ def damaged(arguments, choose):
             lambda: x.new_zeros(()),
             lambda: x + 1 if x.is_floating_point() else x.long() + choose([-1, 1, 2**40]),
             lambda: h.in_layout(torch.atleast_1d(x), choose(h.LAYOUTS)),
-            lambda: x.new_zeros(()).expand(2**55, *x.shape[1:2]) if x.dim() == 2 and x.size(1) < 99 else x,
+            lambda: (
+                x.new_zeros(()).expand(2**55, *x.shape[1:2])
+                if x.dim() == 2 and x.size(1) < 99
+                else x
+            ),
         ]
         value = choose(changes)()
     elif type(value) in ODD_NUMBERS:
@@ -107,7 +140,9 @@ def test_public_ops():
         dtype = tree_leaves(got)[0].dtype
         relative = 0 if dtype == torch.uint8 else max(2 * torch.finfo(dtype).eps, 1e-5)
         expected = getattr(reference, name)(*arguments)
-        torch.testing.assert_close(got, expected, rtol=relative, atol=1 if dtype == torch.uint8 else 1e-5)
+        torch.testing.assert_close(
+            got, expected, rtol=relative, atol=1 if dtype == torch.uint8 else 1e-5
+        )
     assert CALLS / 3 < answered < CALLS * 0.9
 
 

@@ -1,10 +1,10 @@
 """Sizes past 32-bit offsets and past CUDA's 65,535 blocks."""
 
+import helpers as h
 import pytest
 import torch
 
 import adamix_ext as ax
-import helpers as h
 from adamix_ext import reference
 
 
@@ -21,7 +21,9 @@ def test_more_rows_than_a_grid_axis_holds(backend):
 
         return run
 
-    h.check_against_reference(pipeline(ax), pipeline(reference), [torch.randn(rows, 3, device=backend), weights])
+    h.check_against_reference(
+        pipeline(ax), pipeline(reference), [torch.randn(rows, 3, device=backend), weights]
+    )
 
 
 @pytest.mark.large
@@ -29,8 +31,13 @@ def test_more_than_2_to_the_31_elements(device):
     length = 2**30 + 24
     x = torch.zeros(3, length, dtype=torch.uint8, device=device)
     x[:, -3:] = torch.tensor([[10], [20], [200]])
-    index, weights = torch.tensor([[0, 1], [1, 2], [2, 0]], device=device), torch.full((3, 2), 0.5, device=device)
-    assert ax.mix(x, index, weights)[:, -4:].tolist() == [[0, value, value, value] for value in (15, 110, 105)]
+    index, weights = (
+        torch.tensor([[0, 1], [1, 2], [2, 0]], device=device),
+        torch.full((3, 2), 0.5, device=device),
+    )
+    assert ax.mix(x, index, weights)[:, -4:].tolist() == [
+        [0, value, value, value] for value in (15, 110, 105)
+    ]
     key, row = h.key_of(1, device), torch.tensor([2], device=device)
     last = ax.noisy_copies(x, 1, 9.0, key, False)[2].clone()
     assert torch.equal(last, ax.noisy_copies(x[2:], 1, 9.0, key, False, 0, row)[0])

@@ -1,0 +1,125 @@
+"""Which shapes the suite runs."""
+
+import functools
+import math
+import random
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from bench import module_cases as modules
+from bench import op_cases as ops
+from bench.contest import Case, Contest
+
+F16, BF16, F32, F64, U8 = torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.uint8
+SMALL, MEDIUM, VIDEO = (128, 3, 32, 32), (64, 3, 100, 100), (8, 3, 16, 112, 112)
+
+
+def _case(section: str, build: Callable[..., Contest], *sizes: Any, **options: Any) -> Case:
+    def word(name: str, value: Any) -> str:
+        if isinstance(value, bool):
+            return ("" if value else "no ") + name.replace("_", " ")
+        return f"{name}={value}" if isinstance(value, int) else str(value).removeprefix("torch.")
+
+    shape = "×".join(map(str, sizes[0] if isinstance(sizes[0], tuple) else sizes))
+    name = ", ".join([f"{build.__name__} {shape}", *(word(*item) for item in options.items())])
+    return Case(section, name, lambda device: build(device, *sizes, **options))
+
+
+def _core(large: ops.Shape) -> Iterator[Case]:
+    case = functools.partial(_case, "Ops")
+    for shape in SMALL, large:
+        for gradients in {}, {"gradients": True}:
+            yield from (case(ops.mix, shape, k=k, **gradients) for k in (2, 4))
+            yield case(ops.mix, shape, k=2, dtype=BF16, **gradients)
+            yield case(ops.noisy_copies, shape, copies=4, **gradients)
+            yield case(ops.cutmix, shape, **gradients)
+        yield case(ops.noisy_copies, shape, copies=4, dtype=BF16)
+    yield case(ops.mix, large, k=4, dtype=BF16)
+    many = 16 * large[0]
+    yield from (case(ops.soft_labels, *size) for size in ((1024, 1000), (many, 21_843)))
+    yield case(ops.soft_labels, 1024, 1000, gradients=True)
+    yield case(ops.loss, 1024, 1000, gradients=False)
+    yield case(ops.loss, 1024, 1000, gradients=True)
+    yield case(ops.loss, many, 21_843, dtype=BF16, gradients=True)
+    for gradients in {}, {"gradients": True}:
+        yield case(ops.sample_gamma, 128, **gradients)
+        yield case(ops.fold_weights, 128, k=4, **gradients)
+    yield case(ops.sample_plan, 128, k=2)
+    yield from (case(ops.load_batch, 128, side=side) for side in (32, 100))
+
+
+def _modules(large: ops.Shape) -> Iterator[Case]:
+    case = functools.partial(_case, "Modules and drop-ins")
+    for shape in SMALL, large:
+        for ours in "nn", "timm", "torchvision":
+            yield case(modules.transform, shape, ours=ours)
+            yield case(modules.transform, shape, ours=ours, cut=True)
+        for ours in "nn", "timm":
+            yield case(modules.transform, shape, ours=ours, per_sample=True)
+        yield case(modules.gaussian_noise, shape)
+    yield case(modules.transform, SMALL, ours="timm", cut=True, per_sample=True)
+    yield from (case(modules.noisy_copies, SMALL, online=online) for online in (True, False))
+    for size in (128, 10), (1024, 1000):
+        yield from (case(modules.soft_loss, *size, ours=ours) for ours in ("nn", "timm"))
+
+
+def _wide() -> Iterator[Case]:
+    case = functools.partial(_case, "Awkward shapes")
+    yield from (
+        case(ops.mix, shape)
+        for shape in ((1, 15), (7, 784), (1000, 784), (65_536, 15), VIDEO, (100, 4099))
+    )
+    yield from (case(ops.mix, MEDIUM, k=k) for k in (1, 3, 8, 16))
+    yield from (case(ops.mix, MEDIUM, dtype=dtype) for dtype in (U8, F16, F64))
+    yield from (case(ops.mix, MEDIUM, layout=layout) for layout in ("channels_last", "misaligned"))
+    for gradients in {}, {"gradients": True}:
+        yield case(ops.mix, (1000, 784), hot_row=True, **gradients)
+        yield case(ops.mix, (50_000, 784), rows=128, **gradients)
+    yield from (case(ops.mix, shape, gradients=True) for shape in ((7, 784), (65_536, 15)))
+    yield case(ops.mix, MEDIUM, k=8, gradients=True)
+    yield case(ops.cutmix, MEDIUM, dtype=U8, layout="channels_last")
+    yield from (case(ops.noisy_copies, shape, copies=1) for shape in ((1, 15), (65_536, 15), VIDEO))
+    yield case(ops.noisy_copies, (1000, 784), copies=64)
+    yield from (case(ops.noisy_copies, MEDIUM, copies=1, dtype=dtype) for dtype in (U8, F16, F64))
+    for size in (65_536, 2), (128, 10), (7, 100_000):
+        yield case(ops.soft_labels, *size)
+        yield case(ops.loss, *size, gradients=True)
+    yield case(ops.sample_gamma, 65_536)
+    yield case(ops.fold_weights, 65_536, k=16)
+    yield case(ops.sample_plan, 65_536, k=8)
+
+
+def _sweep(seed: int, count: int = 40) -> Iterator[Case]:
+    """Sizes are log-uniform, up to 4 million values."""
+    draw, case = random.Random(seed), functools.partial(_case, "Random sweep")
+
+    def up_to(most: float, least: float = 1) -> int:
+        return round(math.exp(draw.uniform(math.log(least), math.log(most))))
+
+    for number in range(count):
+        rows = up_to(20_000)
+        length = up_to(min(4e6 / rows, 200_000), 2)
+        dtype = {"dtype": draw.choice([F32, F32, BF16, F16, F64])}
+        yield [
+            case(ops.mix, (rows, length), k=up_to(8), **dtype),
+            case(ops.mix, (rows, length), k=up_to(8), **dtype, gradients=True),
+            case(ops.noisy_copies, (rows, length), copies=up_to(8), **dtype),
+            case(ops.soft_labels, rows, length),
+            case(ops.loss, rows, length, **dtype, gradients=True),
+        ][number % 5]
+
+
+def _scaling() -> Iterator[Case]:
+    """Pairs, of which the second has ten times the rows. Both are too large for a cache."""
+    case = functools.partial(_case, "Scaling")
+    yield from (case(ops.mix, (64 * times, 150_528), gradients=True) for times in (1, 10))
+    yield from (case(ops.noisy_copies, (32 * times, 150_528), copies=4) for times in (1, 10))
+    yield from (case(ops.soft_labels, 512 * times, 21_843) for times in (1, 10))
+    yield from (case(ops.loss, 512 * times, 21_843, gradients=True) for times in (1, 10))
+
+
+def all_cases(device: str, sweep_seed: int) -> list[Case]:
+    large = (64 if device == "cpu" else 256, 3, 224, 224)
+    return [*_core(large), *_modules(large), *_wide(), *_sweep(sweep_seed), *_scaling()]

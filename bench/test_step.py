@@ -1,0 +1,87 @@
+"""One AdaMixUp training step at batch 128, as the trainer takes it and in plain PyTorch."""
+
+import numpy as np
+import pytest
+import torch
+
+import adamix_ext.nn.adamixup
+import adamix_ext.nn.loss
+import adamix_ext.train.batches
+from adamix_ext import reference
+from adamix_ext.train.config import Config, resolve
+from adamix_ext.train.data import load_data
+from adamix_ext.train.trainer import Trainer
+from adamix_ext.train.world import World, choose_device
+from bench import measure, op_cases
+
+SHAPES = {"cnn": (28, 28, 1), "resnet18": (32, 32, 3)}
+# Whether each contender has the kernels, a CUDA graph and torch.compile.
+CONTENDERS = {
+    "adamix": (True, True, False),
+    "adamix compiled": (True, True, True),
+    "reference": (False, True, False),
+    "eager": (False, False, False),
+}
+
+
+def use_plain_pytorch(monkeypatch):
+    """The references, but with PyTorch's own random numbers: their Philox is not meant to be fast."""
+
+    def unmixed_plan(rows, fold, alpha, key, prob):
+        index, weights = op_cases.eager_sample_plan(rows, fold, alpha, key)
+        return index, torch.ones_like(weights)
+
+    for name in "mix", "fold_weights":
+        monkeypatch.setattr(adamix_ext.nn.adamixup, name, getattr(reference, name))
+    monkeypatch.setattr(adamix_ext.nn.adamixup, "sample_gamma", op_cases.eager_sample_gamma)
+    monkeypatch.setattr(adamix_ext.nn.adamixup, "sample_plan", unmixed_plan)
+    monkeypatch.setattr(adamix_ext.nn.loss, "mix_cross_entropy", reference.mix_cross_entropy)
+    monkeypatch.setattr(adamix_ext.train.batches, "load_batch", op_cases.eager_load_batch)
+
+
+def kernel_share(step, device):
+    """The share of a step's time on the device that the ops of this library take."""
+    with torch.profiler.profile() as profile:
+        step()
+    events, clock = profile.key_averages(), "cpu" if device == "cpu" else "device"
+    ours = sum(getattr(e, f"{clock}_time_total") for e in events if e.key.startswith("adamix::_"))
+    on_host = [e for e in events if e.device_type == torch.autograd.DeviceType.CPU]
+    return ours / sum(getattr(e, f"self_{clock}_time_total") for e in on_host)
+
+
+@pytest.mark.parametrize("contender", CONTENDERS)
+@pytest.mark.parametrize("model", SHAPES)
+@pytest.mark.benchmark(timer=measure.clock)
+def test_step(benchmark, record, monkeypatch, tmp_path, device, model, contender):
+    kernels, graph, compiled = CONTENDERS[contender]
+    if device == "cpu" and (contender == "reference" or (compiled and model == "resnet18")):
+        pytest.skip("the same as eager, or minutes of compiling, on a CPU")
+    if not kernels:
+        use_plain_pytorch(monkeypatch)
+    images = np.random.default_rng(0).integers(256, size=(1000, *SHAPES[model]), dtype=np.uint8)
+    np.savez(tmp_path / "data.npz", x_train=images, y_train=np.arange(1000) % 10)
+    config, place = (
+        Config(str(tmp_path / "data.npz"), cuda_graph=graph, compile=compiled),
+        choose_device(device),
+    )
+    trainer = Trainer(resolve(config, SHAPES[model], 800, place), load_data(config), World(place))
+    torch.compiler.reset()
+    torch.backends.cudnn.benchmark = True
+    rows = torch.arange(128, device=device)
+    trainer.lr.fill_(0.001)
+    more = (
+        {"kernel_share": kernel_share(lambda: trainer._step(rows), device)}
+        if contender == "adamix"
+        else {}
+    )
+    benchmark.group = f"step {model}"
+    on_gpu = device == "cuda"
+    benchmark.pedantic(
+        trainer.step,
+        (rows,),
+        rounds=measure.ROUNDS,
+        iterations=20 if on_gpu else 1,
+        warmup_rounds=1,
+    )
+    assert trainer.totals.isfinite().all()
+    record("Training step", f"AdaMixUp step, {model}", 0, contender, **more)
