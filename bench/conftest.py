@@ -50,7 +50,8 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Non
     for result in sorted(ranked, key=Result.ratio):
         peer = str(result.best())
         terminalreporter.line(
-            f"{result.ratio():6.2f}× {result.us():10.1f} µs  {peer:14}{result.us(peer):10.1f} µs  {result.name}"
+            f"{result.ratio():6.2f}× {result.us():10.1f} µs  {peer:14}{result.us(peer):10.1f} "
+            f"µs  {result.name}"
         )
     if config.getoption("save"):
         device = config.getoption("device")

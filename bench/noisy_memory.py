@@ -1,4 +1,4 @@
-"""Memory and time of noisy-copy descent on a 1,000,000 × 100 table: python -m bench.noisy_memory."""
+"""Memory and time of noisy copies of a 1,000,000 × 100 table: python -m bench.noisy_memory."""
 
 import io
 import os

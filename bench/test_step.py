@@ -25,7 +25,7 @@ CONTENDERS = {
 
 
 def use_plain_pytorch(monkeypatch):
-    """The references, but with PyTorch's own random numbers: their Philox is not meant to be fast."""
+    """The references, but with PyTorch's random numbers: their own Philox is slow."""
 
     def unmixed_plan(rows, fold, alpha, key, prob):
         index, weights = op_cases.eager_sample_plan(rows, fold, alpha, key)

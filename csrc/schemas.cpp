@@ -12,6 +12,9 @@ STABLE_TORCH_LIBRARY(adamix, m) {
       "_cutmix_into(Tensor x, Tensor index, Tensor weights, Tensor boxes, Tensor(a!) target) -> "
       "()");
   m.def(
+      "_cutmix_backward(Tensor grad, Tensor index, Tensor weights, Tensor boxes, SymInt sources, "
+      "bool channels_last) -> Tensor");
+  m.def(
       "_soft_labels(Tensor labels, Tensor index, Tensor weights, SymInt num_classes, "
       "float smoothing, int ignore_index) -> Tensor");
   m.def(

@@ -49,23 +49,25 @@ class Mixup:
         rows = len(x)
         draws = {"batch": 1, "pair": rows // 2, "elem": rows}[self.mode]
         own, cut = self._draw_shares(draws)
-        blended, boxes = own, None
+        boxes = None
         if cut.any():
-            blended, boxes = np.where(cut, 1, own), np.zeros((draws, 4), np.int32)
+            boxes = np.zeros((draws, 4), np.int32)
             for i in cut.nonzero()[0]:
                 boxes[i], own[i] = self._draw_box(x.shape, own[i])
 
-        def plan_of(shares: np.ndarray, boxes: np.ndarray | None = None) -> Plan:
+        def plan_of(shares: np.ndarray) -> Plan:
+            corners = boxes
             if self.mode == "pair":
                 shares = _mirror(shares, rows, 1)
-                boxes = None if boxes is None else _mirror(boxes, rows, 0)
-            return two_row_plan(np.arange(rows - 1, -1, -1), shares, x.device, boxes, x.shape)
+                corners = None if boxes is None else _mirror(boxes, rows, 0)
+            return two_row_plan(np.arange(rows - 1, -1, -1), shares, x.device, corners, x.shape)
 
         # The targets go first: if they are refused, x is still whole.
         plan = plan_of(own)
         target = _mix_target(plan, target, self.num_classes, self.label_smoothing, self.multi_label)
         if rows > 1 and (own != 1).any():
-            (plan if boxes is None else plan_of(blended, boxes)).apply(x, inplace=True)
+            # An uncorrected λ is below 1 even where the box is empty, and must not blend there.
+            (plan if self.correct_lam else plan_of(np.where(cut, 1, own))).apply(x, inplace=True)
         return x, target
 
     def _draw_shares(self, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -49,16 +49,19 @@ class _RolledMix(v2.Transform):
         leaves, structure = tree_flatten(batch)
         if any(isinstance(leaf, _UNSUPPORTED) for leaf in leaves):
             raise ValueError(
-                f"adamix: {type(self).__name__} does not support PIL images, bounding boxes, keypoints and masks"
+                f"adamix: {type(self).__name__} does not support PIL images, bounding boxes, "
+                "keypoints and masks"
             )
         labels = self._labels_getter(batch)
         if not isinstance(labels, Tensor) or labels.dim() not in (1, 2):
             raise ValueError(
-                f"adamix: the labels must be a tensor (B,) or (B, C), got {getattr(labels, 'shape', type(labels))}"
+                "adamix: the labels must be a tensor (B,) or (B, C), "
+                f"got {getattr(labels, 'shape', type(labels))}"
             )
         if labels.dim() == 2 and self.num_classes not in (None, labels.size(1)):
             raise ValueError(
-                f"adamix: 2-D labels must have num_classes = {self.num_classes} columns, got {labels.size(1)}"
+                f"adamix: 2-D labels must have num_classes = {self.num_classes} columns, "
+                f"got {labels.size(1)}"
             )
         # Without an Image or a Video, the first plain tensor other than the labels is the image.
         images = [leaf for leaf in leaves if isinstance(leaf, _PICTURES)]

@@ -1,6 +1,10 @@
+from typing import Any
+
+import torch
 from torch import Tensor
 
 from adamix_ext import reference
+from adamix_ext.layout import empty_rows, is_channels_last
 from adamix_ext.ops import routing
 from adamix_ext.ops.mix import fake_forward
 
@@ -28,11 +32,36 @@ def cutmix(
     """
     if out is not None:
         return routing.write_into(out, cutmix, _forward_into, x, index, weights, boxes)
-    if routing.transformed() or routing.needs_grad(x, weights):
+    if routing.transformed() or routing.needs_grad(weights):
         routing.refuse_uint8_gradient(x, "weights", weights)
         return reference.cutmix(x, index, weights, boxes)
-    return _forward(x, index, weights, boxes)
+    return (_CutMix.apply if routing.needs_grad(x) else _forward)(x, index, weights, boxes)
+
+
+class _CutMix(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, *plan: Tensor) -> Tensor:
+        out = _forward(x, *plan)
+        ctx.save_for_backward(*plan)
+        ctx.x_layout = x.size(0), is_channels_last(x)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
+        plan = ctx.saved_tensors
+        if not routing.backward_is_differentiated():
+            return _backward(grad, *plan, *ctx.x_layout), None, None, None
+        # The op is linear, so its gradient is the same at any x.
+        zeros = empty_rows(grad, *ctx.x_layout).zero_()
+        (grad_x,) = routing.reference_gradients(lambda x: reference.cutmix(x, *plan), grad, zeros)
+        return grad_x, None, None, None
+
+
+def _fake_backward(grad: Tensor, *inputs: Any) -> Tensor:
+    *_, sources, channels_last = inputs
+    return empty_rows(grad, sources, channels_last)
 
 
 _forward = routing.kernel("_cutmix", fake_forward)
 _forward_into = routing.kernel("_cutmix_into", lambda *_: None)
+_backward = routing.kernel("_cutmix_backward", _fake_backward)

@@ -17,9 +17,9 @@ enum class Bounded { Index, Label, RowId, ImageRow };
 static __device__ int range_error_printed = 0;
 
 // Out of line, so that printf costs the kernels no registers.
-[[maybe_unused]] static __device__ __noinline__ void fail_out_of_range(Bounded what,
-                                                                       long long value,
-                                                                       long long end) {
+[[maybe_unused, noreturn]] static __device__ __noinline__ void fail_out_of_range(Bounded what,
+                                                                                 long long value,
+                                                                                 long long end) {
   if (atomicExch(&range_error_printed, 1) == 0) {
     printf("adamix: expected a value in [0, %lld), got %lld\n", end, value);
   }
@@ -28,6 +28,7 @@ static __device__ int range_error_printed = 0;
   assert(what != Bounded::RowId && "adamix: row_ids is out of range");
   assert(what != Bounded::ImageRow && "adamix: rows is out of range for images");
   __trap();
+  __builtin_unreachable();
 }
 #endif
 

@@ -1,35 +1,17 @@
 #pragma once
 
+#include "common/boxes.h"
 #include "common/mix.h"
 
 namespace adamix {
 
-// Lines [top, bottom) and elements [left, right) of each line.
-struct Box {
-  uint32_t top, left, bottom, right;
-
-  ADAMIX_SHARED bool empty() const { return top >= bottom || left >= right; }
+struct CutMixArgs : MixArgs {
+  Boxes boxes;
 };
 
-// A row is a stack of images of `height` lines, each of width * pixel elements.
-struct CutMixArgs : MixArgs {
-  Ints boxes;  // (plan.rows, 4): top, left, bottom, right, in pixels
-  int64_t height;
-  int64_t width;
-  int64_t pixel;  // the channel count in channels-last order, else 1
-
-  ADAMIX_SHARED uint32_t line_length() const { return static_cast<uint32_t>(width * pixel); }
-
-  // Clipped to the image.
-  ADAMIX_SHARED Box box(int64_t row) const {
-    return {edge(4 * row, height, 1), edge(4 * row + 1, width, pixel), edge(4 * row + 2, height, 1),
-            edge(4 * row + 3, width, pixel)};
-  }
-
- private:
-  ADAMIX_SHARED uint32_t edge(int64_t at, int64_t size, int64_t unit) const {
-    return static_cast<uint32_t>(smaller(larger<int64_t>(boxes[at], 0), size) * unit);
-  }
+// For grad_x alone.
+struct CutMixBackwardArgs : MixBackwardArgs {
+  Boxes boxes;
 };
 
 }  // namespace adamix

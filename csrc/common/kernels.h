@@ -16,6 +16,7 @@
   X(mix, MixArgs)                                         \
   X(mix_backward, MixBackwardArgs)                        \
   X(cutmix, CutMixArgs)                                   \
+  X(cutmix_backward, CutMixBackwardArgs)                  \
   X(soft_labels, SoftLabelsArgs)                          \
   X(soft_labels_backward, SoftLabelsBackwardArgs)         \
   X(mix_cross_entropy, CrossEntropyArgs)                  \

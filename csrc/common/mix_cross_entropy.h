@@ -7,6 +7,14 @@ namespace adamix {
 
 enum class Reduction : int64_t { None, Mean, Sum };
 
+template <class A>
+struct RowSums {
+  A max;
+  A exp_sum;       // of exp(logit - max)
+  A gap;           // of class_weight * (max - logit); with smoothing only
+  A total_weight;  // of class_weight; with smoothing only
+};
+
 // What the forward pass keeps of each row. The two parts of the log-sum-exp stay apart, because
 // their sum would round away log_sum under large logits.
 template <class A>
@@ -52,9 +60,9 @@ struct CrossEntropyArgs : CrossEntropyInputs {
   void* loss;   // (rows,), or one value when reduced
   void* stats;  // rows + 1 RowStats; the last holds the reduced loss and its denominator
 
-  // `gap` is the sum of class_weight * (max - logit).
   template <class T, class A = Acc<T>>
-  ADAMIX_SHARED void finish_row(int64_t row, A max, A exp_sum, A gap, A total_weight) const {
+  ADAMIX_SHARED void finish_row(int64_t row, const RowSums<A>& sums) const {
+    const auto [max, exp_sum, gap, total_weight] = sums;
     const A log_sum = ScalarMath::log(exp_sum);
     RowStats<A> result{max, log_sum, gap + total_weight * log_sum, total_weight, 0, 0};
     const Plan& plan = targets.plan;
@@ -89,7 +97,7 @@ struct RowGradient {
 
   // `exponential` is exp(logit - max - log_sum), and `peak` the class's mass above the floor.
   template <class F>
-  ADAMIX_SHARED F at(F exponential, F class_weight, A peak = 0) const {
+  ADAMIX_SHARED F at(F exponential, F class_weight, F peak = F{}) const {
     return weighted(F{} + scale * mass, exponential) - scale * (floor + peak) * class_weight;
   }
   template <class F>

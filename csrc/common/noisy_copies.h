@@ -29,14 +29,18 @@ struct Noise {
 
   // `row_word` and `stream` are the low word of the row id, and its stream_word.
   template <class Math, class U = typename Math::U>
-  ADAMIX_SHARED void normals(uint64_t key_value, U quad, U row_word, U stream, int64_t copy,
-                             typename Math::F* four) const {
+  ADAMIX_SHARED Words<Math> words(uint64_t key_value, U quad, U row_word, U stream,
+                                  int64_t copy) const {
     const U copy_word = U{} + static_cast<uint32_t>(first_copy + copy);
-    const auto words = philox<Math>({quad, row_word, copy_word, stream}, key_value);
-    normal_pair<Math>(words.a, words.b, four[0], four[1]);
-    normal_pair<Math>(words.c, words.d, four[2], four[3]);
+    return philox<Math>({quad, row_word, copy_word, stream}, key_value);
   }
 };
+
+template <class Math>
+ADAMIX_SHARED void quad_normals(const Words<Math>& words, typename Math::F* four) {
+  normal_pair<Math>(words.a, words.b, four[0], four[1]);
+  normal_pair<Math>(words.c, words.d, four[2], four[3]);
+}
 
 struct NoisyCopiesArgs {
   DType dtype;

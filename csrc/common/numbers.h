@@ -17,10 +17,13 @@
 
 #ifdef __CUDA_ARCH__
 #define ADAMIX_UNROLL _Pragma("unroll")
+#define ADAMIX_NO_UNROLL _Pragma("unroll 1")
 #elif defined(__CUDACC__)
 #define ADAMIX_UNROLL
+#define ADAMIX_NO_UNROLL
 #else
 #define ADAMIX_UNROLL _Pragma("GCC unroll 16")
+#define ADAMIX_NO_UNROLL
 #endif
 
 namespace adamix {

@@ -3,20 +3,94 @@
 namespace adamix::kernels {
 namespace {
 
-// Copies the row, then the part of each line that lies in both the box and the strip.
-template <class T>
-void paste(const CutMixArgs& args, int64_t row, Box box, Strip strip, T* out) {
-  const T* partner = args.x.row<T>(args.plan.index[2 * row + 1]);
-  std::memcpy(out, args.x.row<T>(args.plan.index[2 * row]) + strip.begin, strip.length * sizeof(T));
-  const int64_t line_length = args.line_length(), end = strip.begin + strip.length;
-  int64_t line = strip.begin / line_length;
-  for (int64_t y = line % args.height; line * line_length < end; ++line) {
-    const int64_t from = larger(line * line_length + box.left, strip.begin);
-    const int64_t to = smaller(line * line_length + box.right, end);
-    if (y >= box.top && y < box.bottom && from < to) {
-      std::memcpy(out + (from - strip.begin), partner + from, (to - from) * sizeof(T));
+// Calls visit(offset in the strip, count) for each line's part in both the box and the strip.
+template <class Visit>
+ADAMIX_SHARED void for_each_span(const Boxes& boxes, Box box, Strip strip, Visit visit) {
+  const int64_t length = boxes.line_length(), image = length * boxes.height;
+  const int64_t first = static_cast<uint32_t>(strip.begin) % static_cast<uint32_t>(image);
+  for (int64_t start = -first; start < strip.length; start += image) {
+    const int64_t skipped =
+        start < 0 ? static_cast<uint32_t>(-start) / static_cast<uint32_t>(length) : 0;
+    for (int64_t y = larger<int64_t>(box.top, skipped); y < box.bottom; ++y) {
+      const int64_t line = start + y * length;
+      if (line >= strip.length) return;
+      const int64_t from = larger<int64_t>(line + box.left, 0),
+                    to = smaller(line + box.right, strip.length);
+      if (from < to) visit(from, to - from);
     }
-    if (++y == args.height) y = 0;
+  }
+}
+
+// Spans are often shorter than a call of memcpy pays for.
+template <class T>
+ADAMIX_SHARED void copy_box(const Boxes& boxes, Box box, Strip strip, const T* from, T* to) {
+  for_each_span(boxes, box, strip, [=](int64_t start, int64_t count) {
+    if (kVectorBytes < 64 || count > 4 * kLanes<T>)
+      return void(std::copy_n(from + start, count, to + start));
+    for_each_vector<T>(count, [=](int64_t at, auto lanes) {
+      write_bytes(to + start + at, read_bytes<Stored<T>>(from + start + at, lanes, sizeof(T)),
+                  lanes, sizeof(T));
+    });
+  });
+}
+
+// In place, nothing but its box changes in a row that is its own background.
+bool only_box_changes(const CutMixArgs& args, int64_t row, Box box) {
+  return args.in_place() && !box.empty() && args.plan.index[2 * row] == row;
+}
+
+template <class T>
+void paste_rows(const CutMixArgs args, const Block<T> block) {
+  const Strip strip = block.strip;
+  for (int64_t stop = block.begin; stop < block.end; ++stop) {
+    const int64_t row = block.tour[stop];
+    const Box box = args.boxes[row];
+    const auto source = [&](int j) {
+      return args.x.row<T>(args.plan.index[2 * row + j]) + strip.begin;
+    };
+    if (box.empty()) {
+      blend_rows<T>(args, {strip, block.tour, stop, stop + 1, block.out, block.stride});
+      continue;
+    }
+    if (!only_box_changes(args, row, box)) std::copy_n(source(0), strip.length, block.row(row));
+    copy_box(args.boxes, box, strip, source(1), block.row(row));
+  }
+}
+
+// A source gets the outside of each box that it lay around, and the inside of each that it filled.
+template <class T>
+void backward_sources(const CutMixBackwardArgs args, const Uses uses, Strip strip, int64_t begin,
+                      int64_t end) {
+  using A = Acc<T>;
+  const auto sums = std::make_unique_for_overwrite<A[]>(strip.length + kLanes<T>);
+  for (int64_t source = begin; source < end; ++source) {
+    std::fill_n(sums.get(), strip.length + kLanes<T>, 0);
+    for (const auto [entry, row] : uses.of(source)) {
+      const Box box = args.boxes[row];
+      const T* grad = args.grad.row<T>(row) + strip.begin;
+      const A weight = box.empty() ? args.plan.weight<A>(entry) : 1;
+      const auto add = [grad, weight, to = sums.get()](int64_t start, int64_t count) {
+        for_each_vector<T>(count, [=](int64_t at, auto lanes) {
+          store(to + start + at,
+                load(to + start + at, lanes) + weight * load(grad + start + at, lanes), lanes);
+        });
+      };
+      if (box.empty()) {
+        add(0, strip.length);
+      } else if (entry % 2) {
+        for_each_span(args.boxes, box, strip, add);
+      } else {
+        int64_t done = 0;
+        for_each_span(args.boxes, box, strip, [&](int64_t start, int64_t count) {
+          add(done, start - done);
+          done = start + count;
+        });
+        add(done, strip.length - done);
+      }
+    }
+    T* out = static_cast<T*>(args.grad_x) + source * args.length + strip.begin;
+    for_each_vector<T>(strip.length,
+                       [&](int64_t at, auto lanes) { store(out + at, load(&sums[at]), lanes); });
   }
 }
 
@@ -24,12 +98,26 @@ void paste(const CutMixArgs& args, int64_t row, Box box, Strip strip, T* out) {
 
 void cutmix(const CutMixArgs& args, Host& host) {
   dispatch_data(args.dtype, [&]<class T>(T) {
-    write_rows<T>(args, host,
-                  [](Blender<T>& blend, const CutMixArgs& local, int64_t row, Strip strip, T* out) {
-                    const Box box = local.box(row);
-                    if (box.empty()) return blend_row(blend, local, row, strip, out);
-                    paste(local, row, box, strip, out);
-                  });
+    write_rows<T>(
+        args, host, [&](Block<T> block) { paste_rows(args, block); },
+        [&](int64_t row, Strip strip, const T* staged, T* out) {
+          const Box box = args.boxes[row];
+          if (only_box_changes(args, row, box))
+            return copy_box(args.boxes, box, strip, staged, out);
+          std::copy_n(staged, strip.length, out);
+        });
+  });
+}
+
+void cutmix_backward(const CutMixBackwardArgs& args, Host& host) {
+  const Uses uses(args.plan, host);
+  dispatch_floating(args.dtype, [&]<class T>(T) {
+    fault_in(host, args.grad_x, args.plan.sources * args.length * sizeof(T));
+    // Narrow strips keep the sums in L1.
+    Strips(args.length, 4096)
+        .for_each(host, args.plan.sources, 3, [&](Strip strip, int64_t begin, int64_t end) {
+          backward_sources<T>(args, uses, strip, begin, end);
+        });
   });
 }
 

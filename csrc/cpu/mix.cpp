@@ -1,13 +1,10 @@
 #include "cpu/mix.h"
 
-#include <algorithm>
-#include <numeric>
-
 namespace adamix::kernels {
 namespace {
 
 template <class T>
-Acc<T> dot(const T* a, const T* b, int64_t length) {
+ADAMIX_SHARED Acc<T> dot(const T* a, const T* b, int64_t length) {
   constexpr int kSums = 4;
   Vec<T> sums[kSums] = {};
   int64_t done = 0;
@@ -24,48 +21,35 @@ Acc<T> dot(const T* a, const T* b, int64_t length) {
   return sum_lanes(sum);
 }
 
-// The entries of a plan, grouped by source row with a counting sort.
-struct Uses {
-  struct Use {
-    int64_t entry, row;
-  };
-  int64_t* starts;  // source s has uses [starts[s], starts[s + 1])
-  Use* uses;
-
-  Uses(const Plan& plan, Host& host)
-      : starts(host.scratch<int64_t>(plan.sources + 2)), uses(host.scratch<Use>(plan.entries())) {
-    std::fill_n(starts, plan.sources + 2, 0);
-    for (int64_t entry = 0; entry < plan.entries(); ++entry) ++starts[plan.index[entry] + 2];
-    std::partial_sum(starts, starts + plan.sources + 2, starts);
-    for (int64_t row = 0, entry = 0; row < plan.rows; ++row) {
-      for (int64_t j = 0; j < plan.fold; ++j, ++entry) {
-        uses[starts[plan.index[entry] + 1]++] = {entry, row};
-      }
-    }
-  }
-};
-
 // Both gradients in one pass over the source rows. `dots` is (strips, entries), or null.
 template <class T>
+void backward_sources(const MixBackwardArgs args, const Uses uses, Tour tour, Strip strip,
+                      int64_t begin, int64_t end, Acc<T>* dots) {
+  Blender<T> blend;
+  for (int64_t stop = begin; stop < end; ++stop) {
+    const int64_t source = tour[stop];
+    const auto own = uses.of(source);
+    const auto term = [&](int64_t j) {
+      return Term<T>{args.grad.row<T>(own[j].row) + strip.begin,
+                     args.plan.weight<Acc<T>>(own[j].entry)};
+    };
+    T* out = static_cast<T*>(args.grad_x) + source * args.length + strip.begin;
+    with_count(own.size(), [&](auto count) { blend(out, strip.length, count, term); });
+    for (size_t j = 0; dots && j < own.size(); ++j) {
+      dots[strip.number * args.plan.entries() + own[j].entry] =
+          dot(term(j).values, args.x.row<T>(source) + strip.begin, strip.length);
+    }
+  }
+}
+
+template <class T>
 void backward_by_source(const MixBackwardArgs& args, Host& host, Strips strips, Acc<T>* dots) {
-  const Uses grouped(args.plan, host);
+  const Uses uses(args.plan, host);
+  const Tour tour(args.plan, args.length * sizeof(T), host);
+  fault_in(host, args.grad_x, args.plan.sources * args.length * sizeof(T));
   const int64_t cost = 1 + 2 * args.plan.entries() / args.plan.sources;
   strips.for_each(host, args.plan.sources, cost, [&](Strip strip, int64_t begin, int64_t end) {
-    const auto [dtype, grad, x, plan, length, grad_x, grad_weights] = args;
-    Blender<T> blend;
-    for (int64_t source = begin; source < end; ++source) {
-      const Uses::Use* uses = grouped.uses + grouped.starts[source];
-      const int64_t count = grouped.starts[source + 1] - grouped.starts[source];
-      const auto term = [&, grad = grad, &plan = plan](int64_t j) {
-        return Term<T>{grad.template row<T>(uses[j].row) + strip.begin,
-                       plan.template weight<Acc<T>>(uses[j].entry)};
-      };
-      blend(static_cast<T*>(grad_x) + source * length + strip.begin, strip.length, count, term);
-      for (int64_t j = 0; dots && j < count; ++j) {
-        dots[strip.number * plan.entries() + uses[j].entry] =
-            dot(term(j).values, x.template row<T>(source) + strip.begin, strip.length);
-      }
-    }
+    backward_sources<T>(args, uses, tour, strip, begin, end, dots);
   });
 }
 
@@ -88,7 +72,11 @@ void backward_by_row(const MixBackwardArgs& args, Host& host, Strips strips, Acc
 
 void mix(const MixArgs& args, Host& host) {
   dispatch_data(args.dtype, [&]<class T>(T) {
-    write_rows<T>(args, host, [](auto&&... arguments) { blend_row<T>(arguments...); });
+    write_rows<T>(
+        args, host, [&](Block<T> block) { blend_rows(args, block); },
+        [](int64_t, Strip strip, const T* staged, T* out) {
+          std::copy_n(staged, strip.length, out);
+        });
   });
 }
 

@@ -14,7 +14,7 @@ ADAMIX_SHARED Vec<A> class_weights(const A* class_weight, int64_t at, Count lane
 }
 
 template <class T>
-Acc<T> row_max(const T* logits, int64_t classes) {
+ADAMIX_SHARED Acc<T> row_max(const T* logits, int64_t classes) {
   using A = Acc<T>;
   constexpr A kLowest = -std::numeric_limits<A>::infinity();
   Vec<T> even = Vec<T>{} + kLowest, odd = even;
@@ -24,26 +24,40 @@ Acc<T> row_max(const T* logits, int64_t classes) {
   return max_lanes(larger(even, odd));
 }
 
+template <class T, bool Smoothed, class A = Acc<T>>
+ADAMIX_SHARED RowSums<A> row_sums(const CrossEntropyArgs& args, int64_t row, A max) {
+  const T* logits = args.logits.row<T>(row);
+  const A* class_weight = args.class_weight.row<A>(row);
+  Vec<T> exp_sum{}, gap{}, total_weight{};
+  for_each_vector<T>(args.targets.classes, [&](int64_t at, auto lanes) {
+    const Vec<T> shifted = padded(load(logits + at, lanes) - max, lanes, A{0});
+    exp_sum += padded(VectorMath::exp(shifted), lanes, A{0});
+    if constexpr (Smoothed) {
+      const Vec<T> weight = class_weights(class_weight, at, lanes);
+      gap -= weighted(weight, shifted);
+      total_weight += weight;
+    }
+  });
+  if (!Smoothed) return {max, sum_lanes(exp_sum), 0, 0};
+  const A weight = class_weight ? sum_lanes(total_weight) : static_cast<A>(args.targets.classes);
+  return {max, sum_lanes(exp_sum), sum_lanes(gap), weight};
+}
+
 // Two passes, since the second finds the row in cache and an online softmax needs more exps.
+// A short row is one long chain of latencies, so several rows go through each pass together.
 template <class T, bool Smoothed>
 void forward_rows(const CrossEntropyArgs args, int64_t begin, int64_t end) {
-  using A = Acc<T>;
-  for (int64_t row = begin; row < end; ++row) {
-    const T* logits = args.logits.row<T>(row);
-    const A* class_weight = args.class_weight.row<A>(row);
-    const A max = row_max(logits, args.targets.classes);
-    Vec<T> exp_sum{}, gap{}, total_weight{};
-    for_each_vector<T>(args.targets.classes, [&](int64_t at, auto lanes) {
-      const Vec<T> shifted = padded(load(logits + at, lanes) - max, lanes, A{0});
-      exp_sum += padded(VectorMath::exp(shifted), lanes, A{0});
-      if constexpr (Smoothed) {
-        const Vec<T> weight = class_weights(class_weight, at, lanes);
-        gap -= weighted(weight, shifted);
-        total_weight += weight;
-      }
-    });
-    args.finish_row<T>(row, max, sum_lanes(exp_sum), Smoothed ? sum_lanes(gap) : 0,
-                       Smoothed ? sum_lanes(total_weight) : 0);
+  constexpr int64_t kMostRows = 32;
+  const int64_t classes = args.targets.classes,
+                together = smaller(ceil_div(2048, classes), kMostRows);
+  for (int64_t first = begin; first < end; first += together) {
+    const int64_t count = smaller(together, end - first);
+    RowSums<Acc<T>> sums[kMostRows];
+    for (int64_t i = 0; i < count; ++i)
+      sums[i].max = row_max(args.logits.row<T>(first + i), classes);
+    for (int64_t i = 0; i < count; ++i)
+      sums[i] = row_sums<T, Smoothed>(args, first + i, sums[i].max);
+    for (int64_t i = 0; i < count; ++i) args.finish_row<T>(first + i, sums[i]);
   }
 }
 
@@ -61,10 +75,17 @@ void backward_rows(const CrossEntropyBackwardArgs args, int64_t begin, int64_t e
     const T* logits = args.logits.row<T>(row);
     const A* class_weight = args.class_weight.row<A>(row);
     T* out = static_cast<T*>(args.grad_logits) + row * targets.classes;
-    for_each_vector<T>(targets.classes, [=](int64_t at, auto lanes) {
+    const auto write = [=](int64_t at, auto lanes, Vec<T> peak) {
       const Vec<T> p = VectorMath::exp(gradient.log_probability(load(logits + at, lanes)));
-      store(out + at, gradient.at(p, class_weights(class_weight, at, lanes)), lanes);
-    });
+      store(out + at, gradient.at(p, class_weights(class_weight, at, lanes), peak), lanes);
+    };
+    if (peaks.few()) {
+      for_each_vector<T>(targets.classes,
+                         [&](int64_t at, auto lanes) { write(at, lanes, peaks.at(row, at)); });
+      continue;
+    }
+    for_each_vector<T>(targets.classes,
+                       [&](int64_t at, auto lanes) { write(at, lanes, Vec<T>{}); });
     peaks.for_each(row,
                    [&](int64_t label, A mass) { args.write_peak<T>(row, label, mass, gradient); });
   }

@@ -1,6 +1,7 @@
 #include <algorithm>
 
-#include "cpu/mix.h"
+#include "cpu/blend.h"
+#include "cpu/strips.h"
 #include "cpu/vector_math.h"
 
 namespace adamix::kernels {
@@ -9,19 +10,14 @@ namespace {
 constexpr int64_t kTileQuads = 256, kTileLength = kTileQuads * kQuad;
 constexpr int kWidth = kLanes<float>;
 
-// Interleaves the low or the high halves of two vectors.
-template <int Offset, size_t... Lane>
-ADAMIX_SHARED Vec<float> zip(Vec<float> a, Vec<float> b, std::index_sequence<Lane...>) {
-#ifdef __clang__
-  return __builtin_shufflevector(a, b, (Offset + Lane / 2 + Lane % 2 * kWidth)...);
-#else
-  return __builtin_shuffle(a, b, IntVec{(Offset + Lane / 2 + Lane % 2 * kWidth)...});
-#endif
+template <int First>
+constexpr int alternating_lane(int lane) {
+  return First + lane / 2 + lane % 2 * kWidth;
 }
 
+// Interleaves two vectors.
 ADAMIX_SHARED std::array<Vec<float>, 2> zip(Vec<float> a, Vec<float> b) {
-  constexpr auto kAll = std::make_index_sequence<kWidth>{};
-  return {zip<0>(a, b, kAll), zip<kWidth / 2>(a, b, kAll)};
+  return {shuffle<alternating_lane<0>>(a, b), shuffle<alternating_lane<kWidth / 2>>(a, b)};
 }
 
 // A tile is a piece of one long row, or several short rows, so that Philox always fills its lanes.
@@ -63,11 +59,16 @@ class Tile {
     const Noise noise = noise_;
     const uint64_t key = *noise.key;
     const int64_t quads = rows * row_quads_;
+    // In two loops, each chain is short enough for the processor to overlap it with the next.
+    Words<VectorMath> words[kTileQuads / kWidth];
+    for (int64_t q = 0; q < quads; q += kWidth) {
+      words[q / kWidth] = noise.words<VectorMath>(key, get(quads_ + q), get(row_words_ + q),
+                                                  get(streams_ + q), copy);
+    }
     int64_t q = 0;
     for (; q < quads; q += kWidth) {
       Vec<float> z[kQuad];
-      noise.normals<VectorMath>(key, get(quads_ + q), get(row_words_ + q), get(streams_ + q), copy,
-                                z);
+      quad_normals(words[q / kWidth], z);
       // Lane i of z[j] belongs at element 4 * i + j.
       const auto even = zip(z[0], z[2]), odd = zip(z[1], z[3]);
       const std::array ordered{zip(even[0], odd[0]), zip(even[1], odd[1])};

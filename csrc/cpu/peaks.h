@@ -3,10 +3,12 @@
 #include <memory>
 
 #include "common/soft_labels.h"
+#include "cpu/simd.h"
 
 namespace adamix {
 
-// Adds up the entries of a row that share a label, so that each class is rounded once.
+// The mass that a row's labels put above its floor. Entries that share a label are added up first,
+// so that each class is rounded once.
 template <class A>
 class Peaks {
  public:
@@ -16,7 +18,22 @@ class Peaks {
         labels_(std::make_unique_for_overwrite<int64_t[]>(targets.plan.fold)),
         mass_(std::make_unique_for_overwrite<A[]>(targets.classes + 1)) {}
 
-  // Calls visit(label, mass above the floor) for each entry that is not ignored.
+  // Whether comparing every class with every label beats patching the labelled classes afterwards.
+  bool few() const { return ceil_div(targets_.classes, kLanes<A>) * targets_.plan.fold <= 4; }
+
+  // For the vector of classes from `first` on.
+  ADAMIX_SHARED Vec<A> at(int64_t row, int64_t first) const {
+    const int64_t fold = targets_.plan.fold;
+    const auto classes = lane_numbers<Vec<A>>() + static_cast<A>(first);
+    Vec<A> mass{};
+    for (int64_t entry = row * fold; entry < (row + 1) * fold; ++entry) {
+      mass = classes == static_cast<A>(targets_.label(entry)) ? mass + targets_.peak_mass<A>(entry)
+                                                              : mass;
+    }
+    return mass;
+  }
+
+  // Calls visit(label, mass) for each entry that is not ignored.
   template <class Visit>
   ADAMIX_SHARED void for_each(int64_t row, Visit visit) {
     const int64_t fold = targets_.plan.fold;

@@ -210,19 +210,31 @@ ADAMIX_SHARED void for_each_vector(int64_t length, Body body) {
   if (at < length) body(at, static_cast<int>(length - at));
 }
 
+// Lane i of the result is lane Pick(i) of a and b, laid end to end.
+template <auto Pick, class V>
+ADAMIX_SHARED V shuffle(V a, V b) {
+  return [=]<size_t... Lane>(std::index_sequence<Lane...>) {
+#ifdef __clang__
+    return __builtin_shufflevector(a, b, Pick(Lane)...);
+#else
+    return __builtin_shuffle(a, b, decltype(a < b){Pick(Lane)...});
+#endif
+  }(std::make_index_sequence<sizeof(V) / sizeof(a[0])>{});
+}
+
+template <int Distance>
+constexpr int opposite_lane(int lane) {
+  return lane ^ Distance;
+}
+
 // Folds all lanes into one by halving.
-template <class V, class Combine>
+template <int Distance = 1, class V, class Combine>
 ADAMIX_SHARED auto reduce_lanes(V value, Combine combine) {
-  using A = std::remove_cvref_t<decltype(value[0])>;
-  constexpr int kCount = sizeof(V) / sizeof(A);
-  if constexpr (kCount == 2) {
-    return combine(value[0], value[1]);
+  if constexpr (Distance * sizeof(value[0]) == sizeof(V)) {
+    return value[0];
   } else {
-    struct Halves {
-      typename VectorOf<A, kCount / 2>::type low, high;
-    };
-    const auto halves = std::bit_cast<Halves>(value);
-    return reduce_lanes(combine(halves.low, halves.high), combine);
+    const V other = shuffle<opposite_lane<Distance>>(value, value);
+    return reduce_lanes<2 * Distance>(combine(value, other), combine);
   }
 }
 

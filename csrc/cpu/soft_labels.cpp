@@ -3,24 +3,40 @@
 #include "cpu/simd.h"
 
 namespace adamix::kernels {
+namespace {
+
+template <class T>
+void forward_rows(const SoftLabelsArgs args, int64_t begin, int64_t end) {
+  using A = Acc<T>;
+  const Targets& targets = args.targets;
+  Peaks<A> peaks(targets);
+  const auto out_row = [&](int64_t row) {
+    return static_cast<T*>(args.out) + row * targets.classes;
+  };
+  for (int64_t row = begin; peaks.few() && row < end; ++row) {
+    const A floor = targets.floor_mass<A>(row);
+    for_each_vector<T>(targets.classes, [&](int64_t at, auto lanes) {
+      store(out_row(row) + at, floor + peaks.at(row, at), lanes);
+    });
+  }
+  for (int64_t row = begin; !peaks.few() && row < end; ++row) {
+    T* out = out_row(row);
+    const A floor = targets.floor_mass<A>(row);
+    const Stored<T> bits = encode<T>(Vec<T>{} + floor);
+    for_each_vector<T>(targets.classes, [=](int64_t at, auto lanes) {
+      write_bytes(out + at, bits, lanes, sizeof(T));
+    });
+    peaks.for_each(row, [&](int64_t label, A mass) { out[label] = round_to<T>(floor + mass); });
+  }
+}
+
+}  // namespace
 
 void soft_labels(const SoftLabelsArgs& args, Host& host) {
-  const Targets& targets = args.targets;
-  const int64_t cost = targets.classes / 2 + 32 * targets.plan.fold;
+  const int64_t cost = args.targets.classes / 2 + 32 * args.targets.plan.fold;
   dispatch_floating(args.dtype, [&]<class T>(T) {
-    using A = Acc<T>;
-    parallel(host, targets.plan.rows, cost, [&](int64_t begin, int64_t end) {
-      Peaks<A> peaks(targets);
-      for (int64_t row = begin; row < end; ++row) {
-        T* out = static_cast<T*>(args.out) + row * targets.classes;
-        const A floor = targets.floor_mass<A>(row);
-        const Stored<T> bits = encode<T>(Vec<T>{} + floor);
-        for_each_vector<T>(targets.classes, [=](int64_t at, auto lanes) {
-          write_bytes(out + at, bits, lanes, sizeof(T));
-        });
-        peaks.for_each(row, [&](int64_t label, A mass) { out[label] = round_to<T>(floor + mass); });
-      }
-    });
+    parallel(host, args.targets.plan.rows, cost,
+             [&](int64_t begin, int64_t end) { forward_rows<T>(args, begin, end); });
   });
 }
 

@@ -8,10 +8,11 @@ namespace adamix {
 struct Blend {
   template <class T, class S>
   static __device__ __forceinline__ Packs<T, S> of(const MixArgs& args, int64_t row, S share) {
-    constexpr int kInFlight = 4;
+    constexpr int kInFlight = 2;
     const Plan& plan = args.plan;
     Sums<T, S> sums;
     const int64_t end = (row + 1) * plan.fold;
+    ADAMIX_NO_UNROLL
     for (int64_t entry = row * plan.fold; entry < end; entry += kInFlight) {
       // Every load is issued before the first is used.
       Packs<T, S> terms[kInFlight];
@@ -51,6 +52,7 @@ __global__ void __launch_bounds__(kBlock) overwrite_rows_kernel(const Args args)
   __shared__ Packs<T, S> staged[kStagedPacks];
   const S share;
   const int rows = share.first < args.length ? static_cast<int>(args.plan.rows) : 0;
+  ADAMIX_NO_UNROLL
   for (int row = threadIdx.y; row < rows; row += blockDim.y) {
     staged[row * blockDim.x + threadIdx.x] = Rule::template of<T>(args, row, share);
   }
@@ -86,7 +88,10 @@ void write_rows(Args args, Host& host) {
                                cudaMemcpyDeviceToDevice, current_stream(host)));
     args.x.data = copy;
   }
-  if (packed) return launch_write_rows<T, Wide, Rule>(args, host);
+  // The kernel needs over 32 registers, so not all threads of a multiprocessor are resident. With
+  // two packs each, those that are keep as many bytes in flight.
+  if (packed)
+    return launch_write_rows<T, Share<kPackWidth<T>, sizeof(T) == 1 ? 1 : 2>, Rule>(args, host);
   launch_write_rows<T, Share<1, 4>, Rule>(args, host);
 }
 

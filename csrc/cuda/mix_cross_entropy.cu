@@ -18,17 +18,11 @@ __device__ __forceinline__ A fast_exp(A x) {
 
 // An online softmax: the sums are relative to the greatest logit so far.
 template <class A>
-struct RunningSums {
-  // Finite, so that a run of -inf logits makes no NaN.
-  A max = static_cast<A>(sizeof(A) == 8 ? -DBL_MAX : -FLT_MAX);
-  A exp_sum = 0, gap = 0, total_weight = 0;
-
-  __device__ __forceinline__ void raise_max(A higher) {
-    exp_sum *= fast_exp(max - higher);
-    gap += weighted(total_weight, higher - max);
-    max = higher;
-  }
-};
+__device__ __forceinline__ void raise_max(RowSums<A>& sums, A higher) {
+  sums.exp_sum *= fast_exp(sums.max - higher);
+  sums.gap += weighted(sums.total_weight, higher - sums.max);
+  sums.max = higher;
+}
 
 template <class T>
 __global__ void __launch_bounds__(kBlock) forward_kernel(const CrossEntropyArgs args) {
@@ -37,14 +31,15 @@ __global__ void __launch_bounds__(kBlock) forward_kernel(const CrossEntropyArgs 
   if (row >= args.targets.plan.rows) return;
   const T* logits = args.logits.row<T>(row);
   const bool smoothed = args.targets.floor_share != 0;
-  RunningSums<A> sums;
+  // The max starts finite, so that a run of -inf logits makes no NaN.
+  RowSums<A> sums{static_cast<A>(sizeof(A) == 8 ? -DBL_MAX : -FLT_MAX), 0, 0, 0};
   for_each_pack(logits, args.targets.classes, [&](int64_t at, auto width) {
     constexpr int kWidth = decltype(width)::value;
     const auto pack = Pack<T, kWidth>::load(logits + at);
     A max = sums.max;
     ADAMIX_UNROLL
     for (int i = 0; i < kWidth; ++i) max = larger(max, pack[i]);
-    sums.raise_max(max);
+    raise_max(sums, max);
     ADAMIX_UNROLL
     for (int i = 0; i < kWidth; ++i) sums.exp_sum += fast_exp(pack[i] - max);
     if (!smoothed) return;
@@ -55,14 +50,13 @@ __global__ void __launch_bounds__(kBlock) forward_kernel(const CrossEntropyArgs 
       sums.total_weight += weight;
     }
   });
-  sums.raise_max(group_reduce(sums.max, [](A a, A b) { return larger(a, b); }));
+  raise_max(sums, group_reduce(sums.max, [](A a, A b) { return larger(a, b); }));
   sums.exp_sum = group_reduce(sums.exp_sum, Plus{});
   if (smoothed) {
     sums.gap = group_reduce(sums.gap, Plus{});
     sums.total_weight = group_reduce(sums.total_weight, Plus{});
   }
-  if (threadIdx.x == 0)
-    args.finish_row<T>(row, sums.max, sums.exp_sum, sums.gap, sums.total_weight);
+  if (threadIdx.x == 0) args.finish_row<T>(row, sums);
 }
 
 template <class A>

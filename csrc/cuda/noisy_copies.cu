@@ -16,8 +16,10 @@ __device__ __forceinline__ void draw_normals(const Noise& noise, uint64_t key, i
                                              int64_t at, int64_t copy, float (&normals)[Count]) {
   ADAMIX_UNROLL
   for (int q = 0; q < Count / kQuad; ++q) {
-    noise.normals<ScalarMath>(key, static_cast<uint32_t>(at / kQuad + q), static_cast<uint32_t>(id),
-                              stream_word(Stream::Noise, id), copy, normals + q * kQuad);
+    quad_normals(
+        noise.words<ScalarMath>(key, static_cast<uint32_t>(at / kQuad + q),
+                                static_cast<uint32_t>(id), stream_word(Stream::Noise, id), copy),
+        normals + q * kQuad);
   }
 }
 

@@ -10,15 +10,65 @@ constexpr int kPackBytes = 16;
 template <class T>
 constexpr int kPackWidth = kPackBytes / sizeof(T);
 
-// Width values that move in one instruction.
+// Width values that move in one instruction. Narrow values stay packed in 32-bit words until they
+// are used, or each would hold a register.
 template <class T, int Width>
-struct alignas(Width * sizeof(T) < kPackBytes ? Width * sizeof(T) : kPackBytes) Pack {
-  T values[Width];
+struct Pack {
+  static constexpr int kBytes = Width * sizeof(T);
+  static constexpr int kPerWord = Width > 1 && sizeof(T) < 4 ? 4 / sizeof(T) : 1;
+  static constexpr int kBits = 8 * sizeof(T);
+  static_assert(Width == 1 || kBytes % kPackBytes == 0);
+  using Bits = std::conditional_t<sizeof(T) == 1, uint8_t, uint16_t>;
+
+  std::conditional_t<kPerWord == 1, T, uint32_t> words[Width / kPerWord];
+
+  __device__ __forceinline__ T get(int i) const {
+    if constexpr (kPerWord == 1) {
+      return words[i];
+    } else {
+      return same_bits<T>(static_cast<Bits>(words[i / kPerWord] >> i % kPerWord * kBits));
+    }
+  }
+  __device__ __forceinline__ void set(int i, T value) {
+    if constexpr (kPerWord == 1) {
+      words[i] = value;
+    } else {
+      const int shift = i % kPerWord * kBits;
+      const uint32_t others = words[i / kPerWord] & ~(((1u << kBits) - 1) << shift);
+      words[i / kPerWord] = others | uint32_t{same_bits<Bits>(value)} << shift;
+    }
+  }
+  __device__ __forceinline__ Acc<T> operator[](int i) const { return static_cast<Acc<T>>(get(i)); }
+
+  static __device__ __forceinline__ Pack round(const Acc<T> (&exact)[Width]) {
+    Pack pack{};
+    ADAMIX_UNROLL
+    for (int i = 0; i < Width; ++i) pack.set(i, round_to<T>(exact[i]));
+    return pack;
+  }
 
   static __device__ __forceinline__ Pack load(const T* from) {
-    return *reinterpret_cast<const Pack*>(from);
+    if constexpr (Width == 1) {
+      return {{*from}};
+    } else {
+      Wide wide;
+      ADAMIX_UNROLL
+      for (int i = 0; i < kBytes / kPackBytes; ++i)
+        wide.parts[i] = reinterpret_cast<const uint4*>(from)[i];
+      return same_bits<Pack>(wide);
+    }
   }
-  __device__ __forceinline__ void store(T* to) const { *reinterpret_cast<Pack*>(to) = *this; }
+  __device__ __forceinline__ void store(T* to) const {
+    if constexpr (Width == 1) {
+      *to = words[0];
+    } else {
+      // The default cache policy, spelled out: nvcc splits a plain assignment into narrow stores.
+      const auto wide = same_bits<Wide>(*this);
+      ADAMIX_UNROLL
+      for (int i = 0; i < kBytes / kPackBytes; ++i)
+        __stwb(reinterpret_cast<uint4*>(to) + i, wide.parts[i]);
+    }
+  }
 
   // For any address and the first `count` values: one by one where a whole pack won't do.
   static __device__ __forceinline__ Pack load_any(const T* from, int count) {
@@ -26,7 +76,7 @@ struct alignas(Width * sizeof(T) < kPackBytes ? Width * sizeof(T) : kPackBytes) 
     Pack pack{};
     ADAMIX_UNROLL
     for (int i = 0; i < Width; ++i) {
-      if (i < count) pack.values[i] = from[i];
+      if (i < count) pack.set(i, from[i]);
     }
     return pack;
   }
@@ -34,22 +84,23 @@ struct alignas(Width * sizeof(T) < kPackBytes ? Width * sizeof(T) : kPackBytes) 
     if (fits(to, count)) return store(to);
     ADAMIX_UNROLL
     for (int i = 0; i < Width; ++i) {
-      if (i < count) to[i] = values[i];
+      if (i < count) to[i] = get(i);
     }
   }
+
+ private:
+  struct Wide {
+    uint4 parts[Width == 1 ? 1 : kBytes / kPackBytes];
+  };
+
+  template <class To, class From>
+  static __device__ __forceinline__ To same_bits(const From& from) {
+    To to;
+    memcpy(static_cast<void*>(&to), &from, sizeof(To));
+    return to;
+  }
   static __device__ __forceinline__ bool fits(const T* address, int count) {
-    return count == Width && reinterpret_cast<uintptr_t>(address) % alignof(Pack) == 0;
-  }
-
-  __device__ __forceinline__ Acc<T> operator[](int i) const {
-    return static_cast<Acc<T>>(values[i]);
-  }
-
-  static __device__ __forceinline__ Pack round(const Acc<T> (&exact)[Width]) {
-    Pack pack;
-    ADAMIX_UNROLL
-    for (int i = 0; i < Width; ++i) pack.values[i] = round_to<T>(exact[i]);
-    return pack;
+    return count == Width && (Width == 1 || reinterpret_cast<uintptr_t>(address) % kPackBytes == 0);
   }
 };
 
@@ -89,7 +140,7 @@ struct Share {
 
 // The values of a Share, as they lie in memory. Past the row's end they are zero.
 template <class T, class S>
-struct Packs {
+struct alignas(kPackBytes) Packs {
   Pack<T, S::kWidth> packs[S::kCount];
 
   __device__ __forceinline__ void load(const T* row, S share, int64_t length) {

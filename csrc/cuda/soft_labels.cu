@@ -14,9 +14,9 @@ __global__ void __launch_bounds__(kBlock) soft_labels_kernel(const SoftLabelsArg
   const A floor = targets.floor_mass<A>(row);
   const T rounded = round_to<T>(floor);
   for_each_pack(out, targets.classes, [&](int64_t at, auto width) {
-    Pack<T, decltype(width)::value> pack;
+    Pack<T, decltype(width)::value> pack{};
     ADAMIX_UNROLL
-    for (T& value : pack.values) value = rounded;
+    for (int i = 0; i < decltype(width)::value; ++i) pack.set(i, rounded);
     pack.store(out + at);
   });
   for_each_peak<A>(targets, row,

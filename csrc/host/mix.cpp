@@ -12,15 +12,23 @@ MixArgs mix_args(Call& call, const Argument& x, const Argument& index, const Arg
   return {x.dtype, call.rows(x, x.order()), plan, x.row_length(), nullptr};
 }
 
+// `images` is x, or the gradient.
+Boxes make_boxes(Call& call, const Argument& boxes, const Argument& images, Order order,
+                 const Plan& plan) {
+  const int64_t dims = images.dim();
+  ADAMIX_CHECK(dims >= 3, images.name, " must have shape (N, ..., H, W), got ",
+               describe(images.sizes));
+  ADAMIX_CHECK(images.row_length() <= INT32_MAX, "a row of ", images.name,
+               " must have under 2^31 elements, got ", images.row_length());
+  ADAMIX_CHECK(plan.fold == 2, "index must have 2 columns for CutMix, got ", plan.fold);
+  return {call.ints(boxes.expect_shape({plan.rows, 4})), images.sizes[dims - 2],
+          images.sizes[dims - 1], order == Order::ChannelsLast ? images.sizes[1] : 1};
+}
+
 CutMixArgs cutmix_args(Call& call, const Argument& x, const Argument& index,
                        const Argument& weights, const Argument& boxes) {
-  ADAMIX_CHECK(x.dim() >= 3, "x must have shape (N, ..., H, W), got ", describe(x.sizes));
-  ADAMIX_CHECK(x.row_length() <= INT32_MAX, "a row of x must have under 2^31 elements, got ",
-               x.row_length());
   const MixArgs base = mix_args(call, x, index, weights);
-  index.expect_shape({base.plan.rows, 2});
-  return {base, call.ints(boxes.expect_shape({base.plan.rows, 4})), x.sizes[x.dim() - 2],
-          x.sizes[x.dim() - 1], x.order() == Order::ChannelsLast ? x.sizes[1] : 1};
+  return {base, make_boxes(call, boxes, x, x.order(), base.plan)};
 }
 
 bool overlap(const Argument& a, const Argument& b) {
@@ -92,31 +100,49 @@ void cutmix_into(Tensor x_, Tensor index_, Tensor weights_, Tensor boxes_, Tenso
              {"out", out}, {index, weights, boxes});
 }
 
+MixBackwardArgs backward_args(Call& call, const Argument& grad, Order order, const Tensor& index,
+                              const Tensor& weights, int64_t sources) {
+  grad.expect_floating().expect_rows();
+  ADAMIX_CHECK(sources >= 0, "sources must be at least 0, got ", sources);
+  const Plan plan = call.plan({"index", index}, {"weights", weights}, sources, grad.dtype);
+  grad.expect_shape(with_rows(grad.sizes, plan.rows));
+  return {grad.dtype, call.rows(grad, order), {}, plan, grad.row_length(), nullptr, nullptr};
+}
+
 // x's values are needed for the weights' gradient alone, so its row count and order come apart.
-std::tuple<Tensor, Tensor> mix_backward(Tensor grad_, std::optional<Tensor> x_, Tensor index,
+std::tuple<Tensor, Tensor> mix_backward(Tensor grad_, std::optional<Tensor> x, Tensor index,
                                         Tensor weights, int64_t sources, bool channels_last,
                                         bool to_x) {
   const Argument grad("grad", grad_);
   Call call(grad);
-  const DType dtype = grad.expect_floating().expect_rows().dtype,
-              sum_type = accumulation_type(dtype);
-  ADAMIX_CHECK(sources >= 0, "sources must be at least 0, got ", sources);
   const Order order = grad.order_if(channels_last);
-  const Plan plan = call.plan({"index", index}, {"weights", weights}, sources, dtype);
-  grad.expect_shape(with_rows(grad.sizes, plan.rows));
+  MixBackwardArgs args = backward_args(call, grad, order, index, weights, sources);
+  const DType dtype = grad.dtype, sum_type = accumulation_type(dtype);
   const auto x_sizes = with_rows(grad.sizes, sources);
-  MixBackwardArgs args{dtype,  call.rows(grad, order), {}, plan, grad.row_length(), nullptr,
-                       nullptr};
-  if (x_) args.x = call.rows(Argument("x", *x_).expect_dtype(dtype).expect_shape(x_sizes), order);
+  if (x) args.x = call.rows(Argument("x", *x).expect_dtype(dtype).expect_shape(x_sizes), order);
 
   const bool no_terms = grad.numel() == 0;
   const Argument grad_x = to_x ? call.sum(x_sizes, dtype, no_terms, order) : call.nothing(dtype);
   const Argument grad_weights =
-      x_ ? call.sum({plan.rows, plan.fold}, sum_type, no_terms) : call.nothing(sum_type);
+      x ? call.sum({args.plan.rows, args.plan.fold}, sum_type, no_terms) : call.nothing(sum_type);
   if (to_x) args.grad_x = grad_x.mutable_data();
-  if (x_) args.grad_weights = grad_weights.mutable_data();
-  if (!no_terms && (to_x || x_)) call.kernels.mix_backward(args, call);
+  if (x) args.grad_weights = grad_weights.mutable_data();
+  if (!no_terms && (to_x || x)) call.kernels.mix_backward(args, call);
   return {grad_x.tensor, grad_weights.tensor};
+}
+
+Tensor cutmix_backward(Tensor grad_, Tensor index, Tensor weights, Tensor boxes, int64_t sources,
+                       bool channels_last) {
+  const Argument grad("grad", grad_);
+  Call call(grad);
+  const Order order = grad.order_if(channels_last);
+  const MixBackwardArgs base = backward_args(call, grad, order, index, weights, sources);
+  CutMixBackwardArgs args{base, make_boxes(call, {"boxes", boxes}, grad, order, base.plan)};
+  const Argument grad_x =
+      call.sum(with_rows(grad.sizes, sources), grad.dtype, grad.numel() == 0, order);
+  args.grad_x = grad_x.mutable_data();
+  if (grad.numel() > 0) call.kernels.cutmix_backward(args, call);
+  return grad_x.tensor;
 }
 
 }  // namespace
@@ -126,5 +152,6 @@ ADAMIX_REGISTER("_mix_into", mix_into)
 ADAMIX_REGISTER("_mix_backward", mix_backward)
 ADAMIX_REGISTER("_cutmix", cutmix)
 ADAMIX_REGISTER("_cutmix_into", cutmix_into)
+ADAMIX_REGISTER("_cutmix_backward", cutmix_backward)
 
 }  // namespace adamix

@@ -16,6 +16,11 @@
 #define __shared__ static thread_local
 #define __expf expf
 
+struct alignas(16) uint4 {
+  unsigned x, y, z, w;
+};
+inline void __stwb(uint4* to, uint4 value) { *to = value; }
+
 struct dim3 {
   unsigned x, y, z;
   constexpr dim3(int64_t x = 1, int64_t y = 1, int64_t z = 1) : x(x), y(y), z(z) {}

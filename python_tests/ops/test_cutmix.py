@@ -27,10 +27,19 @@ def test_any_box_layout_and_dtype(backend, row, dtype, layout, box_type):
     index, weights = h.random_plan(5, 5, 2, backend)
     edges = [torch.randint(-1, size + 2, (5, 2), dtype=box_type).sort().values for size in row[-2:]]
     boxes = torch.stack(edges, 2).flatten(1).to(backend)
-    (out,) = h.check_against_reference(
+    out, *_ = h.check_against_reference(
         lambda x: cutmix(x, index, weights, boxes),
         lambda x: reference.cutmix(x, index, weights, boxes),
         [x],
-        wanted=(),
+        wanted=() if dtype == torch.uint8 else (0,),
+        grad_layout=layout,
     )
     assert torch.equal(cutmix(x, index, weights, boxes, out=x), out)
+
+
+def test_weights_get_a_gradient_in_rows_without_a_box(device):
+    x, (index, weights) = torch.randn(2, 3, 3, device=device), h.random_plan(2, 2, 2, device)
+    boxes = torch.tensor([[0, 0, 2, 2], [0, 0, 0, 0]], device=device)
+    (grad,) = torch.autograd.grad(cutmix(x, index, weights.requires_grad_(), boxes).sum(), weights)
+    assert not grad[0].any()
+    torch.testing.assert_close(grad[1], x.sum((1, 2))[index[1]])

@@ -25,7 +25,7 @@ def all_arguments(device, rows=5, dtype=torch.float64):
     per_channel = torch.rand(3, device=device) + 1
     return {
         "mix": (leaf(rows, 2, 2, 3, layout="channels_last"), index, leaf(rows, 2)),
-        "cutmix": (leaf(rows, 3, 4), index, leaf(rows, 2), boxes),
+        "cutmix": (leaf(rows, 3, 4), index, leaf(rows, 2).detach(), boxes),
         "soft_labels": (labels, index, leaf(rows, 2), 4, 0.1, 3),
         "mix_cross_entropy": (
             leaf(rows, 4),
@@ -104,7 +104,6 @@ def test_fake_kernels_match_the_real_ones(device, dtype):
     with CheckPrivateOps():
         with_gradients([getattr(adamix_ext, name)(*arguments[name]) for name in NAMES], arguments)
         with torch.no_grad():
-            adamix_ext.cutmix(*arguments["cutmix"])
             for name in "mix", "cutmix":
                 getattr(adamix_ext, name)(
                     *arguments[name], out=torch.empty_like(arguments[name][0])
