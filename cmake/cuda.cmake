@@ -1,6 +1,6 @@
 # Enables CUDA where there are nvcc and a CUDA build of torch, with or without a GPU.
 set(ADAMIX_CUDA AUTO CACHE STRING "Build the CUDA kernels: AUTO, ON or OFF")
-find_program(nvcc nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATH_SUFFIXES bin NO_CACHE)
+find_program(nvcc nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATH_SUFFIXES bin NO_CMAKE_SYSTEM_PATH NO_CACHE)
 if(ADAMIX_CUDA STREQUAL OFF)
   return()
 elseif(NOT nvcc OR NOT EXISTS ${TORCH_DIR}/lib/libtorch_cuda.so)
