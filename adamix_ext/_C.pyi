@@ -1,4 +1,3 @@
-__file__: str
 cuda_version: str
 cuda_architectures: str
 torch_version: str

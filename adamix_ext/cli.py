@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, Any
 
 import torch
 import typer
@@ -39,7 +39,7 @@ File = Annotated[
 ]
 
 _EXTRAS = {"torchvision": "vision"} | dict.fromkeys(
-    ("matplotlib", "PIL", "sklearn", "pandas", "safetensors", "tomli_w"), "train"
+    ("matplotlib", "PIL", "sklearn", "pandas", "safetensors"), "train"
 )
 
 
@@ -89,7 +89,8 @@ def train(out: Out = None, resume: Resume = False, config: File = None, **flags:
     summary = run.train(build(Config, _given(config, flags)), out, resume)
     if os.environ.get("RANK", "0") == "0":
         print(
-            f"test error {summary['test_error']:.2f}%, in {summary['seconds']:.0f} s: {summary['out']}"
+            f"test error {summary['test_error']:.2f}%, in {summary['seconds']:.0f} s: "
+            f"{summary['out']}"
         )
 
 
@@ -119,12 +120,9 @@ def noisy(out: Out = None, config: File = None, **flags: Any) -> None:
     from adamix_ext.train.noisy.run import run_noisy
 
     summary = run_noisy(build(NoisyConfig, _given(config, flags)), out)
+    heading = "{criterion}, K = {copies}: λ = {ridge_lambda:.4g}, learning rate × {lr_factor:g}"
     for panel in summary["panels"]:
-        print(
-            "{criterion}, K = {copies}: λ = {ridge_lambda:.4g}, learning rate × {lr_factor:g}".format(
-                **panel
-            )
-        )
+        print(heading.format(**panel))
         for key, title in ("final_error", "training"), ("final_test_error", "held-out"):
             if key in panel:
                 print(
@@ -134,9 +132,12 @@ def noisy(out: Out = None, config: File = None, **flags: Any) -> None:
     print(f"results: {summary['out']}")
 
 
-def _stop(number: int, _frame: object) -> NoReturn:
+def _stop(number: int, _frame: object) -> None:
+    if torch.utils.data.get_worker_info():
+        return  # its parent got the signal too, and ends it
     print(
-        f"\nadamix: stopped by {signal.Signals(number).name}. Any checkpoint is intact; to go on from it, add --resume",
+        f"\nadamix: stopped by {signal.Signals(number).name}. Any checkpoint is intact; "
+        "to go on from it, add --resume",
         file=sys.stderr,
     )
     sys.exit(128 + number)

@@ -134,4 +134,5 @@ class MixUp(RandomModule):
         return classes
 
     def extra_repr(self) -> str:
-        return f"num_classes={self.num_classes}, alpha={self.alpha}, fold={self.fold}, cutmix_alpha={self.cutmix_alpha}"
+        names = "num_classes", "alpha", "fold", "cutmix_alpha"
+        return ", ".join(f"{name}={getattr(self, name)}" for name in names)

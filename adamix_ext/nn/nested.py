@@ -1,13 +1,10 @@
 """Batches: tensors nested in tuples, lists and dicts, which are either inputs or targets."""
 
 import copy
-import re
 from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any
 
 from torch import Tensor
-
-_TARGET_KEY = re.compile(r"label|target|^y$", re.IGNORECASE)
 
 Visit = Callable[[Tensor, tuple[Any, ...]], Tensor]
 
@@ -83,4 +80,5 @@ def describe(path: tuple[Any, ...]) -> str:
 
 
 def _is_target(path: tuple[Any, ...]) -> bool:
-    return any(isinstance(key, str) and _TARGET_KEY.search(key) for key in path)
+    keys = [key.lower() for key in path if isinstance(key, str)]
+    return any(key == "y" or "label" in key or "target" in key for key in keys)

@@ -49,11 +49,13 @@ class Plan(NamedTuple):
             )
         if y.dim() == 2 and y.size(1) != 1:
             raise ValueError(
-                f"adamix: one-hot targets must have {num_classes} columns, got shape {tuple(y.shape)}"
+                f"adamix: one-hot targets must have {num_classes} columns, "
+                f"got shape {tuple(y.shape)}"
             )
         labels = y.flatten() if y.dtype in (torch.int64, torch.int32) else y.flatten().long()
         options = num_classes, smoothing, ignore_index
         if y.dim() <= 2:
             return soft_labels(labels, self.index, self.weights, *options)
-        pixels = soft_labels(labels, *Plan.identity(labels.size(0), y.device)[:2], *options)
+        unmixed = Plan.identity(labels.size(0), y.device)
+        pixels = soft_labels(labels, unmixed.index, unmixed.weights, *options)
         return self.apply(pixels.unflatten(0, y.shape).movedim(-1, 1))

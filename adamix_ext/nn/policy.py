@@ -1,6 +1,6 @@
 """The light policy region generators: a pair of samples in, the logits of (α, Δ, rest) out."""
 
-from torch import nn
+from torch import Tensor, nn
 
 from adamix_ext.nn.tap import Layer, width_of
 
@@ -11,11 +11,24 @@ _CONVOLUTIONS = {
 }
 
 
+class PairOfVectors(nn.Module):
+    """(B, 2 · width) from a joined pair. A sequence of vectors is averaged over its positions."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.width = width
+
+    def forward(self, pair: Tensor) -> Tensor:
+        return pair.flatten(1).unflatten(1, (2, -1, self.width)).mean(2).flatten(1)
+
+
 def light_policy(reader: Layer) -> nn.Module:
     """A generator for pairs of what the layer `reader` reads, joined along axis 1."""
     width = 2 * width_of(reader)
     if isinstance(reader, nn.Linear):
-        return nn.Sequential(nn.Flatten(), nn.Linear(width, 128), nn.ReLU(), nn.Linear(128, 3))
+        return nn.Sequential(
+            PairOfVectors(width // 2), nn.Linear(width, 128), nn.ReLU(), nn.Linear(128, 3)
+        )
     axes = len(reader.kernel_size)
     convolution, pool = _CONVOLUTIONS[axes]
     return nn.Sequential(

@@ -44,7 +44,7 @@ def read_named(name: str) -> Splits:
         which = {"split": split} if name == "svhn" else {"train": split == "train"}
         try:
             part = kind(cache, download=True, **which)
-        except (RuntimeError, *_DAMAGED) as error:
+        except (RuntimeError, AssertionError, *_DAMAGED) as error:
             if name == "svhn":
                 wanted = f"train_32x32.mat and test_32x32.mat in {cache}"
             elif name.startswith("cifar"):
@@ -111,7 +111,7 @@ def _read_idx(path: Path) -> np.ndarray:
 
 def read_npz(path: Path) -> Splits:
     try:
-        with np.lib.npyio.NpzFile(str(path)) as archive:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             names = {name.lower(): name for name in archive.files}
             splits = {}
             for split in "train", "val", "test":

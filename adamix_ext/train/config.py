@@ -1,6 +1,7 @@
 """The options of `adamix train`, and the recipes that fill in those left open."""
 
 import dataclasses
+import json
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +17,8 @@ from adamix_ext.train.options import option
 class Config:
     data: str = option(
         "digits",
-        "digits, mnist, fashion, svhn, cifar10, cifar100, an IDX folder, an .npz file or a folder of class folders.",
+        "digits, mnist, fashion, svhn, cifar10, cifar100, an IDX folder, "
+        "an .npz file or a folder of class folders.",
     )
     method: Literal["adamixup", "mixup", "noisy", "none"] = option("adamixup", "The augmentation.")
     fold: int = option(2, "Samples in a mix.", 2, 64)
@@ -106,6 +108,12 @@ def as_table(config: Config) -> dict[str, Any]:
     return {name: value for name, value in dataclasses.asdict(config).items() if value is not None}
 
 
+def as_toml(config: Config) -> str:
+    """JSON spells numbers, booleans and strings as TOML does."""
+    values = as_table(config).items()
+    return "".join(f"{name} = {json.dumps(value, ensure_ascii=False)}\n" for name, value in values)
+
+
 def _fill(config: Config, **defaults: Any) -> Config:
     return Config(**defaults | as_table(config))
 
@@ -129,7 +137,8 @@ def resolve(
     )
     if config.model != "mlp" and (not image or min(sample_shape[:2]) < 4):
         raise RunError(
-            f"model {config.model} needs images of at least 4×4, got samples of shape {sample_shape}; use --model mlp"
+            f"model {config.model} needs images of at least 4×4, "
+            f"got samples of shape {sample_shape}; use --model mlp"
         )
     if not image and (config.pad or config.flip):
         raise RunError("pad and flip need images, but the data holds feature vectors")

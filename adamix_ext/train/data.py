@@ -87,7 +87,8 @@ def _read(source: str) -> tuple[Splits, bool]:
 def _checked(name: str, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if x.ndim == 0 or y.ndim == 0 or len(x) != len(y) or x.size == 0:
         raise RunError(
-            f"the {name} split needs samples, and one label for each; got shapes {x.shape} and {y.shape}"
+            f"the {name} split needs samples, and one label for each; "
+            f"got shapes {x.shape} and {y.shape}"
         )
     if y.ndim == 2 and y.shape[1] == 1:
         y = y[:, 0]
@@ -99,7 +100,8 @@ def _checked(name: str, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.nd
         )
     if y.dtype.kind == "f" and (fractional := ~np.isfinite(y) | (y != y.round())).any():
         raise RunError(
-            f"the {name} labels must be classes, got {y[fractional][0]} in row {fractional.argmax()}"
+            f"the {name} labels must be classes, "
+            f"got {y[fractional][0]} in row {fractional.argmax()}"
         )
     if x.dtype.kind == "f" and not (finite := np.isfinite(x).reshape(len(x), -1).all(1)).all():
         raise RunError(f"the {name} samples hold NaN or infinity, first in row {finite.argmin()}")
@@ -123,7 +125,8 @@ def _draw_splits(splits: Splits, config: Config) -> Splits:
         chosen, (x, y) = take(share, least=0, spare=1), splits["train"]
         if not chosen.any():
             raise RunError(
-                f"{len(y)} samples are too few to hold out a {name} split of {share:.0%} of each class"
+                f"{len(y)} samples are too few to hold out a {name} split of {share:.0%} of "
+                "each class"
             )
         splits[name], splits["train"] = (x[chosen], y[chosen]), (x[~chosen], y[~chosen])
 
@@ -152,7 +155,8 @@ def channels_last(x: np.ndarray, channels: str | None) -> np.ndarray:
     """(N, H, W, C) for images, and (N, F) for vectors."""
     if x.dtype.kind not in "buif" or not 1 <= x.ndim <= 4:
         raise RunError(
-            f"samples must be numbers of shape (N, F), (N, H, W) or with channels; got {x.dtype} of shape {x.shape}"
+            "samples must be numbers of shape (N, F), (N, H, W) or with channels; "
+            f"got {x.dtype} of shape {x.shape}"
         )
     if x.ndim < 4:
         return x if x.ndim == 2 else x[..., None]

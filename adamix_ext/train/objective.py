@@ -54,7 +54,8 @@ class Objective(nn.Module):
         """The loss, and the values of `figure_names`."""
         if self.noisy is not None:
             x, y = self.noisy(x, y, row_ids=row_ids)
-        plan, more = None, []
+        plan = None
+        more: list[Tensor] = []
         if isinstance(self.network, AdaMixUp):
             loss = self.network(x, y, phase)
             assert self.network.stats is not None

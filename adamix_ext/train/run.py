@@ -5,11 +5,11 @@ import dataclasses
 import io
 import statistics
 import time
-from contextlib import ExitStack
+from collections.abc import Generator
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-import tomli_w
 import torch
 from rich.console import Console
 from rich.progress import Progress
@@ -17,7 +17,7 @@ from rich.progress import Progress
 from adamix_ext.train import arrays, storage
 from adamix_ext.train.checkpoint import Checkpoint, History, differences, expect_same_run
 from adamix_ext.train.classifier import save_classifier
-from adamix_ext.train.config import Config, as_table, read_toml, resolve
+from adamix_ext.train.config import Config, as_table, as_toml, read_toml, resolve
 from adamix_ext.train.data import load_data
 from adamix_ext.train.report import draw_report
 from adamix_ext.train.trainer import Trainer
@@ -29,7 +29,7 @@ CHECKPOINT, CONFIG = "checkpoint.safetensors", "config.toml"
 def train(
     config: Config, out: Path | None = None, resume: bool = False, quiet: bool = False
 ) -> dict[str, Any]:
-    """Trains, writes the results to `out` or to a new folder under runs/, and returns the summary."""
+    """Trains, writes the results to `out` or a new folder under runs/, and returns the summary."""
     with join_world(config.device) as world, ExitStack() as stack:
         leader = world.rank == 0
         torch.backends.cudnn.benchmark = True
@@ -42,52 +42,35 @@ def train(
         world.from_leader(None)
         data = data or load_data(config)
         config = resolve(config, data.sample_shape, len(data.splits["train"].y), world.device)
-        epochs, options = config.epochs or 0, as_table(config)
-        identity = options | {"the data's fingerprint": data.fingerprint, "processes": world.size}
+        identity = as_table(config) | {
+            "data_fingerprint": data.fingerprint,
+            "processes": world.size,
+        }
         trainer = Trainer(config, data, world)
 
         out, checkpoint = out or _default_folder(config, resume), None
         if leader:
             stack.enter_context(storage.claim_folder(out, CONFIG if resume else None))
-            if (out / CHECKPOINT).exists():
-                checkpoint = Checkpoint.load(out / CHECKPOINT)
-                expect_same_run(out / CHECKPOINT, checkpoint.identity, identity)
-            elif (out / CONFIG).exists():
-                expect_same_run(out / CONFIG, read_toml(out / CONFIG), options)
-            storage.write_atomically(out / CONFIG, tomli_w.dumps(options))
+            checkpoint = _open_folder(out, config, identity)
         history: History = []
         if checkpoint := world.from_leader(checkpoint):
             checkpoint.restore(trainer.objective, trainer.optimizer)
             history = checkpoint.history
 
         console = Console(stderr=True, quiet=quiet or not leader, markup=False, highlight=False)
-        console.print(
-            f"{config.method}, {config.model}, {world.device}, {config.precision}: writing to {out}"
-        )
-        with Progress(console=console) as progress:
-            steps = trainer.steps_per_epoch
-            bar = progress.add_task(
-                "training", total=epochs * steps, completed=len(history) * steps
-            )
-            for epoch in range(len(history) + 1, epochs + 1):
-                start = time.perf_counter()
-                row = {"epoch": epoch} | trainer.train_epoch(
-                    epoch - 1, lambda: progress.advance(bar)
+        console.print(f"{config.method}, {config.model}, {world.device}, {config.precision}: {out}")
+        next_save = 0.0
+        for row in stack.enter_context(closing(_epochs(trainer, len(history), console))):
+            history.append(row)
+            if not leader:
+                continue
+            if (start := time.perf_counter()) >= next_save or len(history) == config.epochs:
+                Checkpoint.of(trainer.objective, trainer.optimizer, identity, history).save(
+                    out / CHECKPOINT
                 )
-                row["train_seconds"] = time.perf_counter() - start
-                if epoch % config.eval_every == 0 or epoch > epochs - scored_epochs(epochs):
-                    for name in sorted(data.splits.keys() - {"train"}):
-                        row |= trainer.evaluate(name)
-                    status = f"epoch {epoch}/{epochs}  loss {row['loss']:.3f}  test error {row['test_error']:.2f}%"
-                    progress.update(bar, description=status)
-                    if not console.is_terminal:
-                        console.print(status)
-                history.append(row | {"seconds": time.perf_counter() - start})
-                if leader:
-                    Checkpoint.of(trainer.objective, trainer.optimizer, identity, history).save(
-                        out / CHECKPOINT
-                    )
-                    _write_metrics(out, history)
+                # Where epochs are short, saving after each would take longer than training.
+                next_save = start + 10 * (time.perf_counter() - start)
+            _write_metrics(out, history)
 
         summary = summarise(config, history) | {"out": str(out)}
         if leader:
@@ -98,6 +81,39 @@ def train(
             draw_report(out / "report.png", trainer, history)
             storage.write_json(out / "summary.json", summary)
         return summary
+
+
+def _epochs(
+    trainer: Trainer, done: int, console: Console
+) -> Generator[dict[str, float], None, None]:
+    """Trains and evaluates each epoch that is left, and yields its row of metrics.csv."""
+    epochs, steps = trainer.config.epochs or 0, trainer.steps_per_epoch
+    with Progress(console=console) as progress:
+        bar = progress.add_task("training", total=epochs * steps, completed=done * steps)
+        for epoch in range(done + 1, epochs + 1):
+            start = time.perf_counter()
+            row = {"epoch": epoch} | trainer.train_epoch(epoch - 1, lambda: progress.advance(bar))
+            row["train_seconds"] = time.perf_counter() - start
+            if epoch % trainer.config.eval_every == 0 or epoch > epochs - scored_epochs(epochs):
+                for name in sorted(trainer.batches.keys() - {"train"}):
+                    row |= trainer.evaluate(name)
+                status = f"epoch {epoch}/{epochs}  loss {row['loss']:.3f}"
+                status += f"  test error {row['test_error']:.2f}%"
+                progress.update(bar, description=status)
+                if not console.is_terminal:
+                    console.print(status)
+            yield row | {"seconds": time.perf_counter() - start}
+
+
+def _open_folder(out: Path, config: Config, identity: dict[str, Any]) -> Checkpoint | None:
+    """Refuses the folder of another run, and returns this run's checkpoint if it has one."""
+    checkpoint = Checkpoint.load(out / CHECKPOINT) if (out / CHECKPOINT).exists() else None
+    if checkpoint:
+        expect_same_run(out / CHECKPOINT, checkpoint.identity, identity)
+    elif (out / CONFIG).exists():
+        expect_same_run(out / CONFIG, read_toml(out / CONFIG), as_table(config))
+    storage.write_atomically(out / CONFIG, as_toml(config))
+    return checkpoint
 
 
 def scored_epochs(epochs: int) -> int:
@@ -138,7 +154,8 @@ def _default_folder(config: Config, resume: bool) -> Path:
 
 def _write_metrics(out: Path, history: History) -> None:
     text = io.StringIO()
-    writer = csv.DictWriter(text, list(max(history, key=len)), lineterminator="\n")
+    fullest = max(history, key=len)
+    writer = csv.DictWriter(text, list(fullest), lineterminator="\n")
     writer.writeheader()
     writer.writerows(history)
     storage.write_atomically(out / "metrics.csv", text.getvalue())

@@ -77,7 +77,7 @@ class Trainer:
         return (self.config.lr or 0) * share
 
     def train_epoch(self, epoch: int, after_step: Callable[[], None]) -> dict[str, float]:
-        """The epoch's mean figures. It depends on the seed and `epoch` alone, so runs can resume."""
+        """Returns the mean figures. Its draws follow from the seed and `epoch`, so runs resume."""
         world, train = self.world, self.batches["train"]
         torch.manual_seed(_seed(self.config.seed, epoch))
         order = torch.randperm(len(train))[world.rank :: world.size]

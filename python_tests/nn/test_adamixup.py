@@ -1,10 +1,8 @@
 import copy
 
 import pytest
-import timm
 import torch
 import torch.nn.functional as F
-import torchvision
 from torch import nn
 from torch.testing import assert_close
 
@@ -12,6 +10,8 @@ import adamix_ext.nn.adamixup
 import adamix_ext.nn.loss
 from adamix_ext import reference
 from adamix_ext.nn import AdaMixUp, MixUp, NoisyCopies
+
+library = pytest.importorskip
 
 
 def small_model():
@@ -61,11 +61,13 @@ def test_alternating_halves_add_up_to_the_joint_loss(device):
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: torchvision.models.resnet18(num_classes=5),
-        lambda: torchvision.models.squeezenet1_1(num_classes=5),
-        lambda: torchvision.models.mobilenet_v3_small(num_classes=5),
-        lambda: timm.create_model("vit_tiny_patch16_224", img_size=32, depth=1, num_classes=5),
-        lambda: timm.create_model("convnext_atto", num_classes=5),
+        lambda: library("torchvision").models.resnet18(num_classes=5),
+        lambda: library("torchvision").models.squeezenet1_1(num_classes=5),
+        lambda: library("torchvision").models.mobilenet_v3_small(num_classes=5),
+        lambda: library("timm").create_model(
+            "vit_tiny_patch16_224", img_size=32, depth=1, num_classes=5
+        ),
+        lambda: library("timm").create_model("convnext_atto", num_classes=5),
     ],
     ids=["resnet", "squeezenet", "mobilenet", "timm vit", "timm convnext"],
 )
@@ -97,6 +99,14 @@ def test_a_trunk_and_head_learn_a_regression_on_vectors(device, hidden):
         ada(x, y).backward()
         optimizer.step()
     assert ada.eval()(x, y) == F.mse_loss(ada.classifier(x), y) < 0.05
+
+
+def test_sequences_of_embeddings(device):
+    embedding = nn.Embedding(20, 6).to(device)
+    ada = AdaMixUp(nn.Sequential(nn.Linear(6, 4), nn.Flatten(), nn.Linear(4 * 5, 3))).to(device)
+    tokens = torch.arange(20, device=device).view(4, 5)
+    ada(embedding(tokens), tokens[:, 0] % 3).backward()
+    assert embedding.weight.grad.all()
 
 
 def test_compiles_to_one_graph(device):

@@ -108,6 +108,8 @@ def test_a_dict_with_the_label_first(device):
     batch = MixUp(6)({"label": y, "img": painted(y, 1, 4, 4)})
     assert_labels_match(batch["img"], batch["label"])
     assert batch["label"].max() < 1
+    compiled = torch.compile(MixUp(6), fullgraph=True, backend="aot_eager")
+    assert_labels_match(*compiled({"img": painted(y, 1, 4, 4), "label": y}).values())
 
 
 def test_masks_become_per_pixel_soft_labels(device):

@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
-import timm.data.mixup
-import timm.loss
 import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
 from adamix_ext.compat import timm as ours
+
+timm = pytest.importorskip("timm")
+pytest.importorskip("timm.loss")
 
 MODES = ["batch", "pair", "elem"]
 OPTIONS = [

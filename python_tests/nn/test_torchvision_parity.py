@@ -4,10 +4,10 @@ import torch.nn.functional as F
 from scipy import stats
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
-from torchvision import tv_tensors
-from torchvision.transforms import v2
 
-from adamix_ext.compat import torchvision as ours
+v2 = pytest.importorskip("torchvision.transforms.v2")
+tv_tensors = pytest.importorskip("torchvision.tv_tensors")
+ours = pytest.importorskip("adamix_ext.compat.torchvision")
 
 NAMES = ["MixUp", "CutMix"]
 BATCHES = {

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 import runs
 import torch
-import torchvision
 from PIL import Image
 
 from adamix_ext.train.classifier import load_classifier
@@ -72,6 +71,8 @@ def test_truncated_and_missing_idx_files(tmp_path, how):
 
 
 def test_named_sets_come_from_the_cache_or_say_where_to_put_the_files(tmp_path, monkeypatch):
+    torchvision = pytest.importorskip("torchvision")
+
     def offline(*_, **__):
         raise urllib.error.URLError("no network")
 

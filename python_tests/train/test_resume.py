@@ -1,10 +1,12 @@
 """Nothing is lost: signals, full disks, NaN, foreign folders and foreign checkpoints."""
 
 import resource
+import shutil
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 import runs
@@ -13,6 +15,8 @@ import torch
 
 from adamix_ext.train import storage
 from adamix_ext.train.checkpoint import Checkpoint
+from adamix_ext.train.classifier import load_classifier
+from adamix_ext.train.config import read_toml
 from adamix_ext.train.errors import RunError
 from adamix_ext.train.trainer import Trainer
 
@@ -117,7 +121,7 @@ def test_another_runs_folder_is_never_touched(tmp_path, data):
         second = runs.command("train", "--data", data, "--out", out, "--resume")
     assert (second.returncode, second.stderr) == (1, f"adamix: another run is writing to {out}\n")
     runs.save_npz(data, *runs.shaded_images(seed=1))
-    with pytest.raises(RunError, match="the data's fingerprint was"):
+    with pytest.raises(RunError, match="data_fingerprint was"):
         runs.train(out, resume=True, data=data)
     assert before == {path: path.read_bytes() for path in out.iterdir()}
 
@@ -134,6 +138,15 @@ def test_damaged_and_newer_checkpoints_are_named(tmp_path):
         Checkpoint.load(path)
 
 
+def test_files_of_format_1_still_open(tmp_path, data):
+    out = shutil.copytree(Path(__file__).with_name("format_1"), tmp_path / "out")
+    x, y = runs.shaded_images(12, seed=1)
+    assert load_classifier(out).predict(x) == y.tolist()
+    assert len(Checkpoint.load(out / "checkpoint.safetensors").history) == 20
+    options = read_toml(out / "config.toml") | {"data": data}
+    assert runs.train(out, resume=True, **options)["test_error"] == 0
+
+
 def test_two_gloo_processes_share_a_run(tmp_path, data):
     launcher = [
         sys.executable,
@@ -143,7 +156,10 @@ def test_two_gloo_processes_share_a_run(tmp_path, data):
         "--local-addr=127.0.0.1",
         "--nproc-per-node=2",
     ]
-    flags = f"--data {data} --out {tmp_path}/out --device cpu --model resnet18 --width 0.1 --batch-size 8 --epochs 15 --pad 0 --lr 0.03 --resume"
+    flags = (
+        f"--data {data} --out {tmp_path}/out --device cpu --model resnet18 --width 0.1 "
+        "--batch-size 8 --epochs 15 --pad 0 --lr 0.03 --resume"
+    )
     for _ in "trains", "resumes":
         result = subprocess.run(
             [*launcher, "-m", "adamix_ext", "train", *flags.split()], capture_output=True, text=True

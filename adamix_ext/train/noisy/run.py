@@ -90,7 +90,8 @@ def _trace(name: str, descent: Descent, epochs: int, progress: Progress) -> Curv
             curve[epoch] = descent.error(split).cpu().numpy()
         if not curves["train"][epoch].max() <= _DIVERGED * curves["train"][0].max():
             raise RunError(
-                f"{_STYLES[name]['label']} diverged in epoch {epoch}, at a learning rate of {descent.lr:.3g}; lower --lr"
+                f"{_STYLES[name]['label']} diverged in epoch {epoch}, "
+                f"at a learning rate of {descent.lr:.3g}; lower --lr"
             )
     return curves
 

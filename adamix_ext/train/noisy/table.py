@@ -88,7 +88,8 @@ def _find_header(path: Path, target: str) -> tuple[str, int, list[str], list[lis
     if not found:
         columns = ", ".join(max(widest, key=len, default=[])[:30]) or "none"
         raise RunError(
-            f"{path} has no header with a column {target!r} and a feature; the names in it are: {columns}"
+            f"{path} has no header with a column {target!r} and a feature; "
+            f"the names in it are: {columns}"
         )
     _, number, separator, header, sample = max(found)
     return separator, -number, header, sample
@@ -130,7 +131,8 @@ def _numbers(
     for row, place in np.argwhere(chunk[unnamed].notna())[:1]:
         name = names[unnamed[place]]
         raise RunError(
-            f"{path}, row {chunk.index[row]}: {name} has a value but no name. Name it, or pass --ignore {name!r}"
+            f"{path}, row {chunk.index[row]}: {name} has a value but no name. Name it, "
+            f"or pass --ignore {name!r}"
         )
     parsed = chunk[used]
     for i in set(text) & set(used):
@@ -143,6 +145,7 @@ def _numbers(
         fault = "is not a plain number" if np.isnan(numbers[row, place]) else "is beyond ±1e18"
         problem = "the cell is empty" if pd.isna(cell) else f"{str(cell)!r} {fault}"
         raise RunError(
-            f"{path}, row {chunk.index[row]}, column {names[used[place]]!r}: {problem}. Mend the cell, or leave the column out with --ignore"
+            f"{path}, row {chunk.index[row]}, column {names[used[place]]!r}: {problem}. "
+            "Mend the cell, or leave the column out with --ignore"
         )
     return numbers
