@@ -9,17 +9,14 @@ from adamix_ext.layout import accumulation_type, empty_rows, in_layout_of, is_ch
 from adamix_ext.ops import routing
 from adamix_ext.ops.keys import new_key
 
-_OPTIONS = (
-    "Tensor? key=None, bool original=True, SymInt first_copy=0, Tensor? row_ids=None, "
-    "*, float mean=0.0, float[]? clip=None"
-)
 _UNCLIPPED = (-math.inf, math.inf)
 
 
-# The tensor overload comes first, or torch.ops would read a one-element tensor as a number.
+# `std` is Any. As a float, a one-element tensor would lose its gradient; and with an overload for
+# tensors first, each call with a number would pay for a failed match.
 @routing.public_op(
-    f"noisy_copies.Tensor(Tensor x, SymInt copies, Tensor std, {_OPTIONS}) -> Tensor",
-    f"noisy_copies(Tensor x, SymInt copies, float std, {_OPTIONS}) -> Tensor",
+    "noisy_copies(Tensor x, SymInt copies, Any std, Tensor? key=None, bool original=True, "
+    "SymInt first_copy=0, Tensor? row_ids=None, *, float mean=0.0, float[]? clip=None) -> Tensor"
 )
 def noisy_copies(
     x: Tensor,

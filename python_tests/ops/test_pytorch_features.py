@@ -81,9 +81,8 @@ def test_every_public_function_is_an_op():
 
 @pytest.mark.parametrize("name", NAMES)
 def test_opcheck(device, name):
-    op = getattr(torch.ops.adamix, name)
     results = torch.library.opcheck(
-        op.Tensor if name == "noisy_copies" else op.default, all_arguments(device)[name]
+        getattr(torch.ops.adamix, name).default, all_arguments(device)[name]
     )
     assert set(results.values()) == {"SUCCESS"}
 
@@ -164,6 +163,19 @@ def test_compiles_to_one_graph_for_all_sizes(device, ops):
         with torch.compiler.set_stance(stance):
             got = with_gradients(compiled(arguments), arguments)
         assert_close(got, with_gradients(everything(arguments), arguments))
+
+
+def test_export_round_trip(device, tmp_path):
+    class Augment(torch.nn.Module):
+        def forward(self, x, std, key):
+            noisy = adamix_ext.noisy_copies(adamix_ext.noisy_copies(x, 1, 0.5, key), 1, std, key)
+            return torch.ops.adamix.noisy_copies(noisy, 1, 0.5, key), torch.ops.adamix.noisy_copies(
+                x, 1, std, key
+            )
+
+    inputs = torch.randn(3, 4, device=device), torch.rand(4, device=device), h.key_of(1, device)
+    torch.export.save(torch.export.export(Augment(), inputs), tmp_path / "augment.pt2")
+    assert_close(torch.export.load(tmp_path / "augment.pt2").module()(*inputs), Augment()(*inputs))
 
 
 def test_compiled_out_writes_in_place(device):
