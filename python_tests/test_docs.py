@@ -1,0 +1,65 @@
+"""Runs every Python snippet and every `adamix` command of the manual, page by page."""
+
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from adamix_ext import cli
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def snippets(page):
+    """Python and TOML blocks whole, and from shell blocks the lines that start with `adamix`."""
+    found = []
+    for language, code in re.findall(
+        r"^```(python|toml|sh)\n(.*?)^```", page.read_text(), re.M | re.S
+    ):
+        lines = [line for line in code.splitlines() if line.startswith("adamix ")]
+        found += [(language, part) for part in (lines if language == "sh" else [code])]
+    return found
+
+
+@pytest.fixture
+def users_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    random = np.random.default_rng(0)
+    images = random.integers(256, size=(40, 8, 8, 3), dtype=np.uint8)
+    np.savez("data.npz", x_train=images, y_train=np.arange(40) % 2)
+    for number, image in enumerate(images):
+        folder = Path("photos", ["cat", "dog"][number % 2])
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(folder / f"{number}.jpg")
+    np.savetxt(
+        "houses.csv", random.random((40, 3)), delimiter=",", header="id,area,price", comments=""
+    )
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if snippets(page)], ids=lambda page: page.name
+)
+def test_snippets_run(page, users_files, monkeypatch):
+    names = {}
+    for language, code in snippets(page):
+        if language == "python":
+            exec(compile(code, str(page), "exec"), names)
+        elif language == "toml":
+            Path("run.toml").write_text(code)
+        else:
+            words = shlex.split(code, comments=True)
+            monkeypatch.setattr(sys, "argv", words + ["--epochs", "1"] * (words[1] != "info"))
+            with pytest.raises(SystemExit) as stop:
+                cli.app()
+            assert stop.value.code == 0, code
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files(page):
+    targets = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
