@@ -116,7 +116,7 @@ def _scaling() -> Iterator[Case]:
     case = functools.partial(_case, "Scaling")
     yield from (case(ops.mix, (64 * times, 150_528), gradients=True) for times in (1, 10))
     yield from (case(ops.noisy_copies, (32 * times, 150_528), copies=4) for times in (1, 10))
-    yield from (case(ops.soft_labels, 512 * times, 21_843) for times in (1, 10))
+    yield from (case(ops.soft_labels, 1024 * times, 21_843) for times in (1, 10))
     yield from (case(ops.loss, 512 * times, 21_843, gradients=True) for times in (1, 10))
 
 

@@ -17,7 +17,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption(
         "--device", default="cuda" if torch.cuda.is_available() else "cpu", choices=("cpu", "cuda")
     )
-    parser.addoption("--sweep-seed", type=int, default=1)
+    parser.addoption("--sweep-seed", type=int, default=2)
     parser.addoption("--save", action="store_true", help="write bench/results/speed-DEVICE.json")
 
 

@@ -26,6 +26,11 @@ def seconds(run: Run, calls: int = 1) -> float:
 
 
 def calls_in_a_round(run: Run) -> int:
+    # First a warm-up: on a virtual machine, memory that has lain free is slow for many calls.
+    start = clock()
+    for _ in range(30):
+        if clock() - start < 0.6:
+            run()
     calls = 1
     while (each := seconds(run, calls)) * calls < ROUND_SECONDS / 2:
         calls *= 2

@@ -167,5 +167,5 @@ class SoftTargetCrossEntropy(nn.Module):
             )
         mass = target if target.is_floating_point() else target.float()
         return soft_cross_entropy(
-            logits, mass.expand_as(x).reshape_as(logits), "sum", 1 / max(len(logits), 1)
+            logits, mass.expand_as(x).reshape_as(logits), "sum", max(len(logits), 1)
         )

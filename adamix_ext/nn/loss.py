@@ -45,18 +45,23 @@ class MixCrossEntropyLoss(nn.Module):
             mass = mass * (1 - self.smoothing) + (
                 floor if self.weight is None else floor * self.weight
             )
-        total = soft_cross_entropy(logits, mass, "none" if self.reduction == "none" else "sum")
-        return total / count.masked_fill(count == 0, 1) if self.reduction == "mean" else total
+        if self.reduction != "mean":
+            return soft_cross_entropy(logits, mass, self.reduction)
+        return soft_cross_entropy(logits, mass, "sum", count.masked_fill(count == 0, 1))
 
 
-def soft_cross_entropy(logits: Tensor, mass: Tensor, reduction: str, scale: float = 1.0) -> Tensor:
-    """-scale · Σ mass · log p for each row, in the fused kernel.
+def soft_cross_entropy(
+    logits: Tensor, mass: Tensor, reduction: str, divisor: float | Tensor = 1.0
+) -> Tensor:
+    """-Σ mass · log p / divisor for each row, in the fused kernel.
 
     A fully smoothed label of weight C is 1 on every class, which `mass` then weights.
     """
     rows, classes = logits.shape
     zeros = torch.zeros(rows, 1, dtype=torch.int32, device=logits.device)
-    weights = logits.new_full((rows, 1), scale * classes, dtype=accumulation_type(logits.dtype))
+    weights = logits.new_full((rows, 1), classes, dtype=accumulation_type(logits.dtype)).div_(
+        divisor
+    )
     return mix_cross_entropy(logits, zeros[:, 0], zeros, weights, 1.0, -100, reduction, mass)
 
 

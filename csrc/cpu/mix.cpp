@@ -83,7 +83,8 @@ void mix(const MixArgs& args, Host& host) {
 void mix_backward(const MixBackwardArgs& args, Host& host) {
   dispatch_floating(args.dtype, [&]<class T>(T) {
     using A = Acc<T>;
-    const auto strips = Strips::cached<T>(args.plan.rows, args.length);
+    const auto strips = args.grad_x ? strips_for<T>(args.plan, args.length)
+                                    : Strips::cached<T>(args.plan.rows, args.length);
     A* grad_weights = static_cast<A*>(args.grad_weights);
     const bool in_parts = grad_weights && strips.count() > 1;
     A* dots = in_parts ? host.scratch<A>(strips.count() * args.plan.entries()) : grad_weights;

@@ -46,6 +46,15 @@ class Tour {
   int64_t* rows_ = nullptr;
 };
 
+// Narrow strips find their partners in L1. Pairs from a batch that outgrows the cache gain more
+// from long streams, and their Tour needs only two rows at hand.
+template <class T>
+Strips strips_for(const Plan& plan, int64_t length) {
+  const bool streams =
+      plan.fold <= 2 && plan.rows == plan.sources && plan.rows * length * sizeof(T) >= 16 << 20;
+  return Strips::cached<T>(streams ? plan.fold : plan.rows, length);
+}
+
 // One strip of some output rows, and where it goes: row r starts at out + r * stride.
 template <class T>
 struct Block {
@@ -81,7 +90,7 @@ void write_rows(const MixArgs& args, Host& host, Write write, Commit commit) {
   const int64_t rows = args.plan.rows;
   T* out = static_cast<T*>(args.out);
   if (!args.in_place()) {
-    const auto strips = Strips::cached<T>(rows, args.length);
+    const auto strips = strips_for<T>(args.plan, args.length);
     const Tour tour(args.plan, args.length * sizeof(T), host);
     fault_in(host, out, rows * args.length * sizeof(T));
     return strips.for_each(

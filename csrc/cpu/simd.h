@@ -37,6 +37,15 @@ using IntVec = VectorOf<int32_t, kLanes<float>>::type;
 template <class T>
 using Stored = typename VectorOf<std::conditional_t<sizeof(T) == 2, uint16_t, T>, kLanes<T>>::type;
 
+// One instruction each, with the same NaN rule, where GCC would compare and blend.
+#if defined(__AVX512F__)
+ADAMIX_SHARED Vec<float> larger(Vec<float> a, Vec<float> b) { return _mm512_max_ps(b, a); }
+ADAMIX_SHARED Vec<float> smaller(Vec<float> a, Vec<float> b) { return _mm512_min_ps(b, a); }
+#elif defined(__AVX2__)
+ADAMIX_SHARED Vec<float> larger(Vec<float> a, Vec<float> b) { return _mm256_max_ps(b, a); }
+ADAMIX_SHARED Vec<float> smaller(Vec<float> a, Vec<float> b) { return _mm256_min_ps(b, a); }
+#endif
+
 // A lane count, like an int, but known to cover the whole vector.
 struct Whole {};
 

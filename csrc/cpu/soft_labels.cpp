@@ -1,3 +1,4 @@
+#include "cpu/blend.h"
 #include "cpu/parallel.h"
 #include "cpu/peaks.h"
 #include "cpu/simd.h"
@@ -5,22 +6,38 @@
 namespace adamix::kernels {
 namespace {
 
+// Rows of at most one vector are built in a register, in one pass over their entries.
+template <class T, class Fold>
+void narrow_rows(const SoftLabelsArgs args, Fold fold, int64_t begin, int64_t end) {
+  using A = Acc<T>;
+  const Targets& targets = args.targets;
+  const auto classes = lane_numbers<Vec<T>>(),
+             floor = Vec<T>{} + static_cast<A>(targets.floor_share);
+  const Vec<T> top = floor + static_cast<A>(targets.peak_share);
+  for (int64_t row = begin; row < end; ++row) {
+    Vec<T> sum{};
+    for (int64_t j = 0; j < fold; ++j) {
+      const int64_t label = targets.label(row * fold + j);
+      if (label == kIgnored) continue;
+      sum +=
+          targets.plan.weight<A>(row * fold + j) * (classes == static_cast<A>(label) ? top : floor);
+    }
+    store(static_cast<T*>(args.out) + row * targets.classes, sum,
+          static_cast<int>(targets.classes));
+  }
+}
+
 template <class T>
 void forward_rows(const SoftLabelsArgs args, int64_t begin, int64_t end) {
   using A = Acc<T>;
   const Targets& targets = args.targets;
-  Peaks<A> peaks(targets);
-  const auto out_row = [&](int64_t row) {
-    return static_cast<T*>(args.out) + row * targets.classes;
-  };
-  for (int64_t row = begin; peaks.few() && row < end; ++row) {
-    const A floor = targets.floor_mass<A>(row);
-    for_each_vector<T>(targets.classes, [&](int64_t at, auto lanes) {
-      store(out_row(row) + at, floor + peaks.at(row, at), lanes);
-    });
+  if (targets.classes <= kLanes<T>) {
+    return with_count(targets.plan.fold,
+                      [&](auto fold) { narrow_rows<T>(args, fold, begin, end); });
   }
-  for (int64_t row = begin; !peaks.few() && row < end; ++row) {
-    T* out = out_row(row);
+  Peaks<A> peaks(targets);
+  for (int64_t row = begin; row < end; ++row) {
+    T* out = static_cast<T*>(args.out) + row * targets.classes;
     const A floor = targets.floor_mass<A>(row);
     const Stored<T> bits = encode<T>(Vec<T>{} + floor);
     for_each_vector<T>(targets.classes, [=](int64_t at, auto lanes) {

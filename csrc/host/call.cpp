@@ -3,6 +3,8 @@
 #include <sys/mman.h>
 #include <torch/csrc/stable/ops.h>
 
+#include <atomic>
+
 #include "host/library.h"
 
 namespace adamix {
@@ -125,16 +127,27 @@ Plan Call::plan(const Argument& index, const Argument& weights, int64_t sources,
   return plan;
 }
 
+bool Call::in_range(Ints values, int64_t count, int64_t end) const {
+  std::atomic<bool> inside = true;
+  const auto scan = [&inside, values, last = static_cast<uint64_t>(end) - 1](int64_t from,
+                                                                             int64_t to) {
+    // No branch, so that it vectorises: any value outside sets the sign bit.
+    uint64_t bits = 0;
+    for (int64_t i = from; i < to; ++i) {
+      const auto value = static_cast<uint64_t>(values[i]);
+      bits |= value | (last - value);
+    }
+    if (bits >> 63) inside = false;
+  };
+  constexpr int64_t kGrain = 16384;
+  count > kGrain ? torch::stable::parallel_for(0, count, kGrain, scan) : scan(0, count);
+  return inside;
+}
+
 void Call::expect_range(const char* name, Ints values, int64_t count, int64_t end,
                         const char* meaning) const {
-  if (!on_cpu()) return;
-  // No branch, so that it vectorises: the sign bit is set by any value outside [0, end).
-  uint64_t outside = 0;
+  if (!on_cpu() || in_range(values, count, end)) return;
   for (int64_t i = 0; i < count; ++i) {
-    const auto value = static_cast<uint64_t>(values[i]);
-    outside |= value | (static_cast<uint64_t>(end) - 1 - value);
-  }
-  for (int64_t i = 0; outside >> 63 && i < count; ++i) {
     ADAMIX_CHECK(values[i] >= 0 && values[i] < end, name, " must lie in [0, ", end, "), ", meaning,
                  ", got ", values[i]);
   }

@@ -35,6 +35,8 @@ class Call final : public Host {
   // On CUDA the kernels check instead, since a look from here would synchronise.
   void expect_range(const char* name, Ints values, int64_t count, int64_t end,
                     const char* meaning) const;
+  // Whether all of these CPU values lie in [0, end).
+  bool in_range(Ints values, int64_t count, int64_t end) const;
   void expect_device(const Argument& argument) const;
   bool on_cpu() const { return device_.is_cpu(); }
 

@@ -14,8 +14,13 @@ inline Targets make_targets(Call& call, const Argument& labels, const Argument& 
   const Targets targets{call.ints(labels), call.plan(index, weights, labels.sizes[0], dtype),
                         classes,           ignore_index,
                         1 - smoothing,     smoothing / static_cast<double>(classes)};
-  for (int64_t entry = 0; call.on_cpu() && entry < targets.plan.entries(); ++entry) {
-    const int64_t label = targets.labels[targets.plan.index[entry]];
+  // Only the labels that the plan uses must be valid, but one scan of all is often quicker.
+  const Plan& plan = targets.plan;
+  if (!call.on_cpu() ||
+      (plan.sources <= plan.entries() && call.in_range(targets.labels, plan.sources, classes)))
+    return targets;
+  for (int64_t entry = 0; entry < plan.entries(); ++entry) {
+    const int64_t label = targets.labels[plan.index[entry]];
     ADAMIX_CHECK((label >= 0 && label < classes) || label == ignore_index,
                  "labels must lie in [0, ", classes, ") for ", classes,
                  " classes, or be ignore_index (", ignore_index, "), got ", label);
