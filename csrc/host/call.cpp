@@ -4,6 +4,7 @@
 #include <torch/csrc/stable/ops.h>
 
 #include <atomic>
+#include <cstdlib>
 
 #include "host/library.h"
 
@@ -23,7 +24,8 @@ int32_t shim_dtype(DType dtype) {
 void prefer_huge_pages([[maybe_unused]] const Argument& fresh, [[maybe_unused]] int64_t bytes) {
 #ifdef MADV_HUGEPAGE
   constexpr uintptr_t kHugePage = 2 << 20;
-  if (bytes < static_cast<int64_t>(2 * kHugePage)) return;
+  static const char* const setting = std::getenv("ADAMIX_HUGE_PAGES");
+  if (bytes < static_cast<int64_t>(2 * kHugePage) || (setting && setting[0] == '0')) return;
   const auto address = reinterpret_cast<uintptr_t>(fresh.data());
   const uintptr_t begin = (address + kHugePage - 1) & -kHugePage,
                   end = (address + bytes) & -kHugePage;
