@@ -9,14 +9,17 @@ from adamix_ext.layout import accumulation_type, empty_rows, in_layout_of, is_ch
 from adamix_ext.ops import routing
 from adamix_ext.ops.keys import new_key
 
+_OPTIONS = (
+    "Tensor? key=None, bool original=True, SymInt first_copy=0, Tensor? row_ids=None, "
+    "*, float mean=0.0, float[]? clip=None"
+)
 _UNCLIPPED = (-math.inf, math.inf)
 
 
-# `std` is Any. As a float, a one-element tensor would lose its gradient; and with an overload for
-# tensors first, each call with a number would pay for a failed match.
+# The tensor overload comes first, or torch.ops would read a one-element tensor as a number.
 @routing.public_op(
-    "noisy_copies(Tensor x, SymInt copies, Any std, Tensor? key=None, bool original=True, "
-    "SymInt first_copy=0, Tensor? row_ids=None, *, float mean=0.0, float[]? clip=None) -> Tensor"
+    f"noisy_copies.Tensor(Tensor x, SymInt copies, Tensor std, {_OPTIONS}) -> Tensor",
+    f"noisy_copies(Tensor x, SymInt copies, float std, {_OPTIONS}) -> Tensor",
 )
 def noisy_copies(
     x: Tensor,

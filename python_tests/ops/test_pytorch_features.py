@@ -81,9 +81,10 @@ def test_every_public_function_is_an_op():
 
 @pytest.mark.parametrize("name", NAMES)
 def test_opcheck(device, name):
-    results = torch.library.opcheck(
-        getattr(torch.ops.adamix, name).default, all_arguments(device)[name]
+    overload = getattr(
+        getattr(torch.ops.adamix, name), "Tensor" if name == "noisy_copies" else "default"
     )
+    results = torch.library.opcheck(overload, all_arguments(device)[name])
     assert set(results.values()) == {"SUCCESS"}
 
 
