@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.26)
+cmake_minimum_required(VERSION 3.25)
 project(adamix_ext LANGUAGES CXX)
 
 set(CMAKE_CXX_STANDARD 20)

@@ -40,3 +40,6 @@ set(CMAKE_CUDA_COMPILER ${nvcc} CACHE FILEPATH "")
 set(CMAKE_CUDA_STANDARD 20)
 set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
 enable_language(CUDA)
+# Debian 12's CMake, 3.25.1, doesn't know this flag.
+set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
