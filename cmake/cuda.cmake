@@ -13,14 +13,16 @@ endif()
 
 set(wanted "$ENV{TORCH_CUDA_ARCH_LIST}")
 if(NOT wanted)
-  # Turing to Blackwell, as far as this nvcc goes. 8.0 also runs on 8.6 and 8.9.
+  # Turing to Blackwell, as far as this nvcc goes. 8.0 also runs on 8.6 and 8.9, and its PTX on
+  # any later GPU that has no image, such as 11.0.
   execute_process(COMMAND ${nvcc} --list-gpu-arch OUTPUT_VARIABLE known COMMAND_ERROR_IS_FATAL ANY)
-  foreach(major 8 9 10 12)
+  set(wanted "7.5 8.0+PTX")
+  foreach(major 9 10 12)
     if(known MATCHES "compute_${major}0\n")
       string(APPEND wanted " ${major}.0")
     endif()
   endforeach()
-  set(wanted "7.5${wanted}+PTX")
+  string(APPEND wanted "+PTX")
 endif()
 
 string(REGEX MATCHALL "[^ ;,]+" wanted "${wanted}")

@@ -8,6 +8,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from adamix_ext.ops.keys import new_key
+from adamix_ext.private_torch import in_backward_pass
 
 
 def substream(key: Tensor, number: int) -> Tensor:
@@ -19,7 +20,7 @@ def online_key(device: torch.device, generator: torch.Generator | None = None) -
     joined = dist.is_available() and dist.is_initialized()
     stream = dist.get_rank() if joined else int(os.environ.get("RANK", "0"))
     if generator is not None:
-        if _recomputing():
+        if in_backward_pass():
             raise RuntimeError(
                 "adamix: activation checkpointing doesn't restore a private generator, so the "
                 "gradient would be that of another draw. Call this module outside the "
@@ -29,10 +30,6 @@ def online_key(device: torch.device, generator: torch.Generator | None = None) -
         if worker := torch.utils.data.get_worker_info():
             stream += worker.seed << 20
     return substream(new_key(device, generator), stream)
-
-
-def _recomputing() -> bool:
-    return torch._C._current_graph_task_id() != -1
 
 
 class RandomModule(nn.Module):

@@ -46,4 +46,4 @@ def _fake_backward(grad: Tensor, gammas: Tensor) -> Tensor:
 
 
 _forward = routing.kernel("_fold_weights", _fake_forward)
-_backward = routing.kernel("_fold_weights_backward", _fake_backward)
+_backward = routing.kernel("_fold_weights_backward", _fake_backward, lead="gammas")

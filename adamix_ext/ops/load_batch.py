@@ -36,7 +36,9 @@ def load_batch(
         flip: whether to mirror half of the images.
         dtype: float32 (the default), float16 or bfloat16.
     """
-    if key is None and (pad or flip):
+    if not (pad or flip):
+        key = None
+    elif key is None:
         key = new_key(images.device)
     run = (
         reference.load_batch if routing.transformed() or routing.needs_grad(mean, std) else _forward

@@ -101,4 +101,4 @@ def _fake_backward(
 
 
 _forward = routing.kernel("_mix_cross_entropy", _fake_forward)
-_backward = routing.kernel("_mix_cross_entropy_backward", _fake_backward)
+_backward = routing.kernel("_mix_cross_entropy_backward", _fake_backward, lead="logits")

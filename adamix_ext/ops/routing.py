@@ -1,16 +1,20 @@
 """Decides what serves a call: the bare kernel, its autograd Function, or the reference."""
 
 import functools
+import hashlib
+import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
-from torch._C import _any_requires_grad, _are_functorch_transforms_active
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 import adamix_ext.binaries  # noqa: F401  (defines the private ops)
+from adamix_ext import private_torch
+from adamix_ext.private_torch import any_requires_grad, functorch_is_active
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -18,12 +22,65 @@ R = TypeVar("R")
 _library = torch.library.Library("adamix", "FRAGMENT")
 
 
-def kernel(name: str, fake: Callable[..., Any]) -> Callable[..., Any]:
-    """Gives the private op `name` its fake kernel, and returns the op."""
-    torch.library.register_fake(f"adamix::{name}", fake, lib=_library)
+# How the host code names these arguments.
+_NAMES = {"std_tensor": "std", "target": "out"}
+_FAILED_ALLOCATION = re.compile(r"adamix: cannot allocate (\d+) bytes on (\S+)")
+
+
+def _source_digest() -> str:
+    package = Path(__file__).parents[1]
+    files = sorted([*package.glob("*.py"), *package.glob("ops/*.py")])
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:16]
+
+
+# torch.compile's disk cache knows an op by its name, but stores what its body was traced into.
+private_torch.extend_compile_cache_tag(f"adamix-{_source_digest()}")
+
+
+def kernel(name: str, fake: Callable[..., Any], lead: str | None = None) -> Callable[..., Any]:
+    """Gives the private op `name` its fake kernel, and returns a function that calls the op.
+
+    Args:
+        lead: the argument whose device the others must share; by default the first tensor.
+    """
+    op = getattr(torch.ops.adamix, name).default
+    names = [_NAMES.get(name, name) for name in private_torch.argument_names(op)]
+
+    def checked_fake(*arguments: Any) -> Any:
+        _expect_one_device(dict(zip(names, arguments, strict=True)), lead)
+        return fake(*arguments)
+
+    def call(*arguments: Any) -> Any:
+        try:
+            return op(*arguments)
+        except RuntimeError as error:
+            _explain_failed_allocation(error)
+            raise
+
+    torch.library.register_fake(op, checked_fake, lib=_library)
     # Autograd is the public op's job; the default fallback would only add host time.
     _library.impl(name, torch.library.fallthrough_kernel, "Autograd")
-    return getattr(torch.ops.adamix, name).default
+    return call
+
+
+def _expect_one_device(arguments: dict[str, Any], lead: str | None) -> None:
+    devices = {name: x.device for name, x in arguments.items() if isinstance(x, Tensor)}
+    lead = lead or next(iter(devices))
+    for name, device in devices.items():
+        if device != devices[lead]:
+            raise ValueError(
+                f"adamix: {name} must be on {devices[lead]}, as {lead} is, got {device}"
+            )
+
+
+def _explain_failed_allocation(error: RuntimeError) -> None:
+    """The stable ABI hides why an allocation failed. Asked again from here, PyTorch says why."""
+    if not (failed := _FAILED_ALLOCATION.match(str(error))):
+        return
+    if failed[2] != "cpu":
+        torch.empty(int(failed[1]), dtype=torch.uint8, device=failed[2])
+    # The CPU's allocator has no other failure, and what fits now lacked the op's own temporaries.
+    raise torch.OutOfMemoryError(str(error)) from None
 
 
 def public_op(*schemas: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
@@ -52,11 +109,11 @@ def transformed() -> bool:
 
     Ask this first: a dual tensor doesn't require grad, so the bare kernel would drop its tangent.
     """
-    return _are_functorch_transforms_active() or forward_ad._current_level >= 0
+    return functorch_is_active() or private_torch.forward_ad_is_active()
 
 
 def needs_grad(*inputs: object) -> bool:
-    return _any_requires_grad(*inputs) and torch.is_grad_enabled()
+    return any_requires_grad(*inputs) and torch.is_grad_enabled()
 
 
 def backward_is_differentiated() -> bool:

@@ -56,4 +56,4 @@ def _fake_backward(*inputs: Tensor) -> Tensor:
 
 
 _forward = routing.kernel("_sample_gamma", _fake_forward)
-_backward = routing.kernel("_sample_gamma_backward", _fake_backward)
+_backward = routing.kernel("_sample_gamma_backward", _fake_backward, lead="logits")

@@ -64,5 +64,5 @@ def _fake_backward(grad: Tensor, labels: Tensor, index: Tensor, *_: Any) -> Tens
     return grad.new_empty(index.shape, dtype=accumulation_type(grad.dtype))
 
 
-_forward = routing.kernel("_soft_labels", _fake_forward)
+_forward = routing.kernel("_soft_labels", _fake_forward, lead="weights")
 _backward = routing.kernel("_soft_labels_backward", _fake_backward)

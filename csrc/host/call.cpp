@@ -63,14 +63,19 @@ Argument Call::empty(Sizes sizes, DType dtype, Order order) {
   AtenTensorHandle handle = nullptr;
   if (aoti_torch_empty_strided(dims, sizes.data(), strides.data(), shim_dtype(dtype), device_.type,
                                device_.index, &handle) != AOTI_TORCH_SUCCESS) {
-    // Batch-size finders look for these words.
-    throw std::runtime_error(std::string("adamix: ") + (on_cpu() ? "CPU" : "CUDA") +
-                             " out of memory. Tried to allocate " + std::to_string(bytes) +
-                             " bytes for shape " + describe(sizes));
+    fail_allocation(bytes, "shape " + describe(sizes));
   }
   Argument result("result", Tensor(handle));
   if (on_cpu()) prefer_huge_pages(result, result.numel() * element);
   return result;
+}
+
+// The stable ABI hides the cause. adamix_ext/ops/routing.py reads this message, and finds it out.
+void Call::fail_allocation(int64_t bytes, const std::string& purpose) const {
+  // Batch-size finders look for the last words.
+  throw std::runtime_error("adamix: cannot allocate " + std::to_string(bytes) + " bytes on " +
+                           device_.name() + " for " + purpose +
+                           ". The usual cause: " + (on_cpu() ? "CPU" : "CUDA") + " out of memory.");
 }
 
 Argument Call::sum(Sizes sizes, DType dtype, bool no_terms, Order order) {
@@ -119,6 +124,8 @@ Plan Call::plan(const Argument& index, const Argument& weights, int64_t sources,
   index.expect_dim(2, "(B, k)");
   ADAMIX_CHECK(index.sizes[1] >= 1, "index must have at least one column, got shape ",
                describe(index.sizes));
+  ADAMIX_CHECK(larger(index.sizes[0], index.sizes[1]) <= INT32_MAX,
+               "index must have under 2^31 rows and columns, got shape ", describe(index.sizes));
   weights.expect_floating().expect_shape(index.sizes);
   const Plan plan{ints(index), dense(weights, accumulation_type(dtype)), index.sizes[0],
                   index.sizes[1], sources};
@@ -174,8 +181,10 @@ const int64_t* Call::argsort(Ints values, int64_t count) {
   // argsort.stable(Tensor self, *, bool stable, int dim, bool descending)
   std::array stack{abi::from(Tensor(view)), abi::from(true), abi::from(int64_t{0}),
                    abi::from(false)};
-  TORCH_ERROR_CODE_CHECK(
-      torch_call_dispatcher("aten::argsort", "stable", stack.data(), TORCH_ABI_VERSION));
+  if (torch_call_dispatcher("aten::argsort", "stable", stack.data(), TORCH_ABI_VERSION) !=
+      AOTI_TORCH_SUCCESS) {
+    fail_allocation(count * static_cast<int64_t>(sizeof(int64_t)), "a sort");
+  }
   return static_cast<const int64_t*>(
       kept_.emplace_back(abi::to<Tensor>(stack[0])).const_data_ptr());
 }
