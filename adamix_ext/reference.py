@@ -27,7 +27,9 @@ def _sources(x: Tensor, index: Tensor, weights: Tensor) -> Tensor:
 def mix(x: Tensor, index: Tensor, weights: Tensor) -> Tensor:
     sources = _sources(x, index, weights).to(accumulation_type(x.dtype))
     factors = weights.to(sources.dtype).reshape(*index.shape, *[1] * (x.dim() - 1))
-    return in_layout_of(_rounded((factors * sources).sum(1), x.dtype), x)
+    # Only where it matters, so that the gradient of a weight of 0 stays what it is.
+    terms = (factors * sources).masked_fill((factors == 0) & ~sources.isfinite(), 0)
+    return in_layout_of(_rounded(terms.sum(1), x.dtype), x)
 
 
 def cutmix(x: Tensor, index: Tensor, weights: Tensor, boxes: Tensor) -> Tensor:

@@ -34,7 +34,8 @@ STABLE_TORCH_LIBRARY(adamix, m) {
       "Tensor");
   m.def(
       "_noisy_copies_backward(Tensor grad, SymInt rows, SymInt copies, Tensor key, bool original, "
-      "SymInt first_copy, Tensor? row_ids, bool channels_last, bool to_x, bool to_std) -> (Tensor, "
+      "SymInt first_copy, Tensor? row_ids, bool channels_last, bool to_x, bool to_std, bool "
+      "std_by_row) -> (Tensor, "
       "Tensor)");
   m.def("_sample_gamma(Tensor logits, Tensor key) -> (Tensor, Tensor, Tensor)");
   m.def(

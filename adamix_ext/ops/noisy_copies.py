@@ -1,5 +1,5 @@
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -40,8 +40,8 @@ def noisy_copies(
 
     Args:
         x: (N, ...) floating or uint8; it gets a gradient.
-        std: in the units of `x`: a number, or a tensor that broadcasts over a row and gets a
-            gradient.
+        std: in the units of `x`: a number, or a tensor that gets a gradient. It broadcasts over a
+            row or, with the rank of `x`, as in (N, 1, ...), has values for each sample.
         key: one int64 on the device of `x`; drawn from the default generator if None.
         original: whether the result starts with `x`.
         first_copy: the number of the first copy, counted from 0.
@@ -57,34 +57,51 @@ def noisy_copies(
         return reference.noisy_copies(
             x, copies, std, key, original, first_copy, row_ids, mean=mean, clip=clip
         )
-    scale = (std, 0.0) if isinstance(std, Tensor) else (None, std)
-    inputs = x, copies, *scale, key, original, first_copy, row_ids, mean
+    part = _Part(copies, key, original, first_copy, row_ids)
     if not routing.needs_grad(x, std):
-        return _forward(*inputs, *(clip or _UNCLIPPED))
+        return _draw(x, std, part, mean, clip or _UNCLIPPED)
     routing.refuse_uint8_gradient(x, "std", std)
-    out = _NoisyCopies.apply(*inputs)
+    out = _NoisyCopies.apply(x, std, part, mean)
     if clip is None:
         return out
     kept = x.size(0) if original else 0
     return in_layout_of(torch.cat((out[:kept], out[kept:].clamp(*clip))), x)
 
 
+class _Part(NamedTuple):
+    """The part of a key's noise that a call covers."""
+
+    copies: int
+    key: Tensor
+    original: bool
+    first_copy: int
+    row_ids: Tensor | None
+
+
+def _draw(
+    x: Tensor, std: float | Tensor, part: _Part, mean: float, clip: tuple[float, float]
+) -> Tensor:
+    copies, *rest = part
+    scale = (std, 0.0) if isinstance(std, Tensor) else (None, std)
+    return _forward(x, copies, *scale, *rest, mean, *clip)
+
+
 class _NoisyCopies(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, *inputs: Any) -> Tensor:
-        out = _forward(*inputs, *_UNCLIPPED)
-        x, copies, std, _, key, original, first_copy, row_ids, _ = inputs
-        ctx.save_for_backward(key, row_ids)
-        ctx.std_shape = () if std is None else std.shape
-        ctx.options = x.size(0), copies, original, first_copy, is_channels_last(x)
+    def forward(ctx: Any, x: Tensor, std: float | Tensor, part: _Part, mean: float) -> Tensor:
+        out = _draw(x, std, part, mean, _UNCLIPPED)
+        ctx.save_for_backward(part.key, part.row_ids)
+        ctx.part = part._replace(key=None, row_ids=None)  # type: ignore[arg-type]
+        ctx.std_shape = std.shape if isinstance(std, Tensor) else ()
+        ctx.x_layout = x.size(0), is_channels_last(x)
         return out
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None, None, None]:
         key, row_ids = ctx.saved_tensors
-        rows, copies, original, first_copy, channels_last = ctx.options
-        to_x, to_std = ctx.needs_input_grad[0], ctx.needs_input_grad[2]
+        copies, _, original, first_copy, _ = ctx.part
         part = key, original, first_copy, row_ids
+        (rows, channels_last), (to_x, to_std, *_) = ctx.x_layout, ctx.needs_input_grad
         if routing.backward_is_differentiated():
             # The op is linear, so its gradients are the same at any x and std.
             grad_x, grad_std = routing.reference_gradients(
@@ -94,9 +111,11 @@ class _NoisyCopies(torch.autograd.Function):
                 grad.new_zeros(ctx.std_shape, dtype=accumulation_type(grad.dtype)),
             )
         else:
-            grad_x, grad_std = _backward(grad, rows, copies, *part, channels_last, to_x, to_std)
-        grad_std_or_none = grad_std.sum_to_size(ctx.std_shape) if to_std else None
-        return grad_x if to_x else None, None, grad_std_or_none, *[None] * 6
+            by_row = len(ctx.std_shape) == grad.dim() and bool(ctx.std_shape[0] != 1)
+            wanted = to_x, to_std, by_row
+            grad_x, grad_std = _backward(grad, rows, copies, *part, channels_last, *wanted)
+        grad_std = grad_std.sum_to_size(ctx.std_shape) if to_std else None
+        return grad_x if to_x else None, grad_std, None, None
 
 
 def _fake_forward(
@@ -112,11 +131,11 @@ def _fake_forward(
 
 
 def _fake_backward(grad: Tensor, rows: int, *options: Any) -> tuple[Tensor, Tensor]:
-    *_, channels_last, to_x, to_std = options
+    *_, channels_last, to_x, to_std, std_by_row = options
     sums = grad.to(accumulation_type(grad.dtype))
     return (
         empty_rows(grad, rows, channels_last) if to_x else grad.new_empty(0),
-        empty_rows(sums, 1, channels_last) if to_std else sums.new_empty(0),
+        empty_rows(sums, rows if std_by_row else 1, channels_last) if to_std else sums.new_empty(0),
     )
 
 

@@ -27,14 +27,17 @@ struct Noise {
     return (copy + original) * rows + row;
   }
 
-  // `row_word` and `stream` are the low word of the row id, and its stream_word.
-  template <class Math, class U = typename Math::U>
-  ADAMIX_SHARED Words<Math> words(uint64_t key_value, U quad, U row_word, U stream,
-                                  int64_t copy) const {
-    const U copy_word = U{} + static_cast<uint32_t>(first_copy + copy);
-    return philox<Math>({quad, row_word, copy_word, stream}, key_value);
+  ADAMIX_SHARED uint32_t copy_word(int64_t copy) const {
+    return static_cast<uint32_t>(first_copy + copy);
   }
 };
+
+// `row_word` and `stream` are the low word of the row id, and its stream_word.
+template <class Math, class U = typename Math::U>
+ADAMIX_SHARED Words<Math> noise_words(const RoundKeys& keys, U quad, U row_word, U stream,
+                                      uint32_t copy_word) {
+  return philox<Math>({quad, row_word, U{} + copy_word, stream}, keys);
+}
 
 template <class Math>
 ADAMIX_SHARED void quad_normals(const Words<Math>& words, typename Math::F* four) {
@@ -42,16 +45,27 @@ ADAMIX_SHARED void quad_normals(const Words<Math>& words, typename Math::F* four
   normal_pair<Math>(words.c, words.d, four[2], four[3]);
 }
 
+// A tensor of standard deviations, in the accumulation type. Rows that share theirs have stride 0.
+struct StdTensor : Rows {
+  bool by_column = false;  // otherwise a row has a single value
+};
+
 struct NoisyCopiesArgs {
   DType dtype;
   Rows x;
   Noise noise;
-  const void* std_row;  // (length,) in the accumulation type, or null for `std`
+  StdTensor std_tensor;  // or null for `std`
   double std;
   double mean;
   double low;  // the copies are clipped to [low, high]
   double high;
   void* out;
+
+  // The std of a row whose columns share one.
+  template <class A>
+  ADAMIX_SHARED A row_std(int64_t row) const {
+    return std_tensor.data ? *std_tensor.row<A>(row) : static_cast<A>(std);
+  }
 };
 
 // The arithmetic of one noisy element, or of a vector of them.
@@ -64,8 +78,9 @@ struct Perturbation {
     return {F{} + static_cast<A>(args.mean), F{} + static_cast<A>(args.low),
             F{} + static_cast<A>(args.high)};
   }
+  ADAMIX_SHARED F unclipped(F x, F std, F normal) const { return x + (std * normal + mean); }
   ADAMIX_SHARED F operator()(F x, F std, F normal) const {
-    return smaller(larger(x + (std * normal + mean), low), high);
+    return smaller(larger(unclipped(x, std, normal), low), high);
   }
 };
 
@@ -73,8 +88,9 @@ struct NoisyCopiesBackwardArgs {
   DType dtype;
   Rows grad;
   Noise noise;
-  void* grad_x;    // (rows, length), or null
-  void* grad_std;  // (length,) in the accumulation type, or null
+  void* grad_x;      // (rows, length), or null
+  void* grad_std;    // (std_rows, length) in the accumulation type, or null
+  int64_t std_rows;  // noise.rows, or 1 for their sum
 };
 
 }  // namespace adamix

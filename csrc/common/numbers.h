@@ -6,6 +6,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <cstring>
 #include <type_traits>
 
 // Marks arithmetic that both devices compile.
@@ -65,11 +66,25 @@ ADAMIX_SHARED F smaller(F a, F b) {
   return b < a ? b : a;
 }
 
-// Rounds to nearest; uint8 saturates, and takes NaN to 0.
+template <class To, class From>
+ADAMIX_SHARED To same_bits(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(static_cast<void*>(&to), &from, sizeof(To));
+  return to;
+}
+
+// Adding 2^23 rounds to an integer, and leaves it in the low bits: here a grey level, 0 for NaN.
+template <class F>
+ADAMIX_SHARED F rounded_level(F value) {
+  return smaller(larger(F{}, value), F{} + 255.0f) + 0x1p23f;
+}
+
+// Rounds to nearest; uint8 saturates.
 template <class T>
 ADAMIX_SHARED T round_to(Acc<T> value) {
   if constexpr (std::is_same_v<T, uint8_t>) {
-    return static_cast<uint8_t>(rintf(smaller(larger(0.0f, value), 255.0f)));
+    return static_cast<uint8_t>(same_bits<uint32_t>(rounded_level(value)));
   } else {
     return static_cast<T>(value);
   }

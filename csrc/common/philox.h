@@ -23,18 +23,30 @@ struct Words {
   typename Math::U a, b, c, d;
 };
 
+// A key as each round uses it. A loop over counters expands it once, beforehand.
+struct RoundKeys {
+  static constexpr int kRounds = 10;
+  uint32_t low[kRounds], high[kRounds];
+
+  ADAMIX_SHARED RoundKeys(uint64_t key) {
+    ADAMIX_UNROLL
+    for (uint32_t round = 0; round < kRounds; ++round) {
+      low[round] = static_cast<uint32_t>(key) + round * 0x9E3779B9u;
+      high[round] = static_cast<uint32_t>(key >> 32) + round * 0xBB67AE85u;
+    }
+  }
+};
+
 // The counter is (position, row id, copy or attempt, stream word).
 template <class Math>
-ADAMIX_SHARED Words<Math> philox(Words<Math> counter, uint64_t key) {
-  auto key_low = static_cast<uint32_t>(key), key_high = static_cast<uint32_t>(key >> 32);
+ADAMIX_SHARED Words<Math> philox(Words<Math> counter, const RoundKeys& keys) {
   ADAMIX_UNROLL
-  for (int round = 0; round < 10; ++round) {
+  for (int round = 0; round < RoundKeys::kRounds; ++round) {
     typename Math::U high_a, low_a, high_c, low_c;
     Math::multiply(counter.a, 0xD2511F53u, high_a, low_a);
     Math::multiply(counter.c, 0xCD9E8D57u, high_c, low_c);
-    counter = {high_c ^ counter.b ^ key_low, low_c, high_a ^ counter.d ^ key_high, low_a};
-    key_low += 0x9E3779B9u;
-    key_high += 0xBB67AE85u;
+    counter = {high_c ^ counter.b ^ keys.low[round], low_c, high_a ^ counter.d ^ keys.high[round],
+               low_a};
   }
   return counter;
 }
@@ -57,7 +69,7 @@ ADAMIX_SHARED typename Math::F uniform(typename Math::U word) {
 template <class Math>
 ADAMIX_SHARED void normal_pair(typename Math::U radius_word, typename Math::U angle_word,
                                typename Math::F& first, typename Math::F& second) {
-  const auto radius = Math::normal_radius((Math::to_float(radius_word >> 1) + 0.5f) * 0x1p-31f);
+  const auto radius = Math::normal_radius(Math::to_float(radius_word >> 1) * 0x1p-31f + 0x1p-32f);
   Math::cos_sin(angle_word, first, second);
   first *= radius;
   second *= radius;

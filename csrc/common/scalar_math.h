@@ -1,6 +1,7 @@
 // The operations that the shared arithmetic needs, on one value. cpu/vector_math.h is its twin.
 #pragma once
 
+#include "common/fast_units.h"
 #include "common/numbers.h"
 
 namespace adamix {
@@ -10,9 +11,12 @@ struct ScalarMath {
   using F = float;
 
   static ADAMIX_SHARED void multiply(U a, uint32_t b, U& high, U& low) {
-    const uint64_t product = static_cast<uint64_t>(a) * b;
-    high = static_cast<U>(product >> 32);
-    low = static_cast<U>(product);
+    // Where a shift takes the high half, nvcc leaves an addition of 0 after each product.
+    struct Halves {
+      U low, high;
+    };
+    const auto product = same_bits<Halves>(static_cast<uint64_t>(a) * b);
+    low = product.low, high = product.high;
   }
   static ADAMIX_SHARED F to_float(U word) { return static_cast<F>(word); }
   static ADAMIX_SHARED U truncate(F value) { return static_cast<U>(value); }
@@ -23,15 +27,23 @@ struct ScalarMath {
   static ADAMIX_SHARED double log(double x) { return ::log(x); }
   static ADAMIX_SHARED F sqrt(F x) { return ::sqrtf(x); }
 
+  // For x <= 0. A GPU's error grows with |x|, so only in terms that have become negligible.
+  template <class A>
+  static ADAMIX_SHARED A fast_exp(A x) {
+#ifdef ADAMIX_FAST_UNITS
+    if constexpr (std::is_same_v<A, float>) return fast_exp2(x * 1.44269504f);
+#endif
+    return exp(x);
+  }
+
   // sqrt(-2 log u), for u in (0, 1].
   static ADAMIX_SHARED F normal_radius(F u) {
-#ifdef __CUDA_ARCH__
+#ifdef ADAMIX_FAST_UNITS
     // The fast log's absolute error would swamp a radius near 0, so a series takes over there.
     const F t = 1.0f - u;
-    const F square = t < 0x1p-6f ? t * (2.0f + t * (1.0f + t * (2.0f / 3.0f))) : -2.0f * __logf(u);
-    F root;
-    asm("sqrt.approx.ftz.f32 %0, %1;" : "=f"(root) : "f"(square));
-    return root;
+    const F series = t * (2.0f + t * (1.0f + t * (2.0f / 3.0f)));
+    const F square = -1.38629436f * fast_log2(u);
+    return fast_sqrt(t < 0x1p-6f ? series : square);
 #else
     return sqrt(-2.0f * log(u));
 #endif
@@ -40,7 +52,7 @@ struct ScalarMath {
   // Of the angle word / 2^32 turns. Read as signed, it lies where the fast units are accurate.
   static ADAMIX_SHARED void cos_sin(U word, F& cosine, F& sine) {
     const F angle = static_cast<F>(static_cast<int32_t>(word)) * (3.14159265358979f * 0x1p-31f);
-#ifdef __CUDA_ARCH__
+#ifdef ADAMIX_FAST_UNITS
     __sincosf(angle, &sine, &cosine);
 #else
     cosine = ::cosf(angle);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <span>
 #include <vector>
 
 #include "cpu/simd.h"
@@ -24,22 +25,31 @@ struct Term {
   Acc<T> weight;
 };
 
-// out = the sum of `count` terms, of which term(j) gives the jth.
+// out = the sum of `count` terms, of which term(j) gives the jth. Those of weight 0 are not read.
 template <class T>
 class Blender {
  public:
   template <class Count, class TermAt>
   ADAMIX_SHARED void operator()(T* out, int64_t length, Count count, TermAt term) {
-    if constexpr (std::is_integral_v<Count>) {
-      terms_.resize(count);
-      for (int64_t j = 0; j < count; ++j) terms_[j] = term(j);
-      many(out, length);
-    } else {
+    if constexpr (!std::is_integral_v<Count>) {
       std::array<Term<T>, Count::value> terms;
+      bool all_count = true;
       ADAMIX_UNROLL
-      for (size_t j = 0; j < Count::value; ++j) terms[j] = term(j);
-      few(out, length, terms);
+      for (size_t j = 0; j < Count::value; ++j) {
+        terms[j] = term(j);
+        all_count &= terms[j].weight != 0;
+      }
+      if (all_count) [[likely]]
+        return few(out, length, terms);
     }
+    terms_.resize(count);
+    size_t kept = 0;
+    for (int64_t j = 0; j < count; ++j) {
+      terms_[kept] = term(j);
+      kept += terms_[kept].weight != 0;
+    }
+    if (kept == 1) return few(out, length, std::array{terms_[0]});
+    many(out, length, {terms_.data(), kept});
   }
 
  private:
@@ -55,12 +65,12 @@ class Blender {
   }
 
   // Several sums at once hide the latency of each one's chain.
-  void many(T* out, int64_t length) const {
+  static void many(T* out, int64_t length, std::span<const Term<T>> terms) {
     constexpr int kSums = 8;
     int64_t done = 0;
     for (; done + kSums * kLanes<T> <= length; done += kSums * kLanes<T>) {
       Vec<T> sums[kSums] = {};
-      for (const Term<T> term : terms_) {
+      for (const Term<T> term : terms) {
         ADAMIX_UNROLL
         for (int i = 0; i < kSums; ++i) {
           sums[i] += term.weight * load(term.values + done + i * kLanes<T>);
@@ -71,7 +81,7 @@ class Blender {
     }
     for_each_vector<T>(length - done, [&](int64_t at, auto lanes) {
       Vec<T> sum{};
-      for (const Term<T> term : terms_) sum += term.weight * load(term.values + done + at, lanes);
+      for (const Term<T> term : terms) sum += term.weight * load(term.values + done + at, lanes);
       store(out + done + at, sum, lanes);
     });
   }

@@ -76,7 +76,7 @@ void backward_sources(const CutMixBackwardArgs args, const Uses uses, Strip stri
         });
       };
       if (box.empty()) {
-        add(0, strip.length);
+        if (weight != 0) add(0, strip.length);
       } else if (entry % 2) {
         for_each_span(args.boxes, box, strip, add);
       } else {

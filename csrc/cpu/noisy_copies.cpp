@@ -56,14 +56,14 @@ class Tile {
   }
 
   void draw(int64_t copy) {
-    const Noise noise = noise_;
-    const uint64_t key = *noise.key;
+    const RoundKeys keys(*noise_.key);
+    const uint32_t copy_word = noise_.copy_word(copy);
     const int64_t quads = rows * row_quads_;
     // In two loops, each chain is short enough for the processor to overlap it with the next.
     Words<VectorMath> words[kTileQuads / kWidth];
     for (int64_t q = 0; q < quads; q += kWidth) {
-      words[q / kWidth] = noise.words<VectorMath>(key, get(quads_ + q), get(row_words_ + q),
-                                                  get(streams_ + q), copy);
+      words[q / kWidth] = noise_words<VectorMath>(keys, get(quads_ + q), get(row_words_ + q),
+                                                  get(streams_ + q), copy_word);
     }
     int64_t q = 0;
     for (; q < quads; q += kWidth) {
@@ -94,13 +94,23 @@ class Tile {
   alignas(64) float normals_[kCapacity * kQuad];
 };
 
+template <class Body>
+void for_each_tile(const Noise& noise, Host& host, Body body) {
+  const Tiling tiling(noise);
+  const int64_t cost = (4 * noise.copies + 1) * kTileLength;
+  parallel(host, tiling.bands * tiling.strips, cost, [&](int64_t begin, int64_t end) {
+    for (int64_t task = begin; task < end; ++task) {
+      Tile tile(noise, tiling, task / tiling.strips, task % tiling.strips);
+      body(tile);
+    }
+  });
+}
+
 template <class T>
 void forward_tile(const NoisyCopiesArgs args, Tile& tile) {
   using A = Acc<T>;
   const Noise& noise = args.noise;
   const auto perturb = Perturbation<Vec<T>>::template of<A>(args);
-  const A* std_row = args.std_row ? static_cast<const A*>(args.std_row) + tile.column : nullptr;
-  const Vec<T> std = Vec<T>{} + static_cast<A>(args.std);
   for (int64_t copy = noise.original ? -1 : 0; copy < noise.copies; ++copy) {
     if (copy >= 0) tile.draw(copy);
     for (int64_t r = 0; r < tile.rows; ++r) {
@@ -108,6 +118,9 @@ void forward_tile(const NoisyCopiesArgs args, Tile& tile) {
       const T* x = args.x.row<T>(row) + tile.column;
       T* out = static_cast<T*>(args.out) + noise.output_row(copy, row) * noise.length + tile.column;
       const float* normals = tile.normals(r);
+      const A* std_row =
+          args.std_tensor.by_column ? args.std_tensor.row<A>(row) + tile.column : nullptr;
+      const Vec<T> std = Vec<T>{} + args.row_std<A>(row);
       for_each_vector<T>(tile.length, [=](int64_t at, auto lanes) {
         const auto bits = read_bytes<Stored<T>>(x + at, lanes, sizeof(T));
         if (copy < 0) return write_bytes(out + at, bits, lanes, sizeof(T));
@@ -138,9 +151,11 @@ void sum_copies(const NoisyCopiesBackwardArgs& args, Host& host) {
       });
 }
 
-// Adds gradient times noise to `sums`, which has one value for each column of the tile.
+// Adds gradient times noise to `sums`, which has a value for each column of the tile. The rows'
+// sums lie `stride` apart, so with 0 they are added up.
 template <class T>
-void add_std_gradient(const NoisyCopiesBackwardArgs& args, Tile& tile, Acc<T>* sums) {
+void add_std_gradient(const NoisyCopiesBackwardArgs& args, Tile& tile, Acc<T>* sums,
+                      int64_t stride) {
   for (int64_t copy = 0; copy < args.noise.copies; ++copy) {
     tile.draw(copy);
     for_each_vector<T>(tile.length, [&](int64_t at, auto lanes) {
@@ -148,14 +163,26 @@ void add_std_gradient(const NoisyCopiesBackwardArgs& args, Tile& tile, Acc<T>* s
       for (int64_t r = 0; r < tile.rows; ++r) {
         const T* grad = args.grad.row<T>(args.noise.output_row(copy, tile.first_row + r));
         sum += load(grad + tile.column + at, lanes) * load_floats<Acc<T>>(tile.normals(r) + at);
+        if (stride == 0 && r < tile.rows - 1) continue;
+        Acc<T>* to = sums + r * stride + at;
+        store(to, load(to, lanes) + std::exchange(sum, Vec<T>{}), lanes);
       }
-      store(sums + at, load(sums + at, lanes) + sum, lanes);
     });
   }
 }
 
 template <class T>
-void std_gradient(const NoisyCopiesBackwardArgs& args, Host& host) {
+void std_gradient_by_row(const NoisyCopiesBackwardArgs& args, Host& host) {
+  const int64_t length = args.noise.length;
+  for_each_tile(args.noise, host, [&](Tile& tile) {
+    auto* sums = static_cast<Acc<T>*>(args.grad_std) + tile.first_row * length + tile.column;
+    for (int64_t r = 0; r < tile.rows; ++r) std::fill_n(sums + r * length, tile.length, 0);
+    add_std_gradient<T>(args, tile, sums, length);
+  });
+}
+
+template <class T>
+void std_gradient_of_all_rows(const NoisyCopiesBackwardArgs& args, Host& host) {
   using A = Acc<T>;
   const Noise& noise = args.noise;
   const Tiling tiling(noise);
@@ -171,7 +198,7 @@ void std_gradient(const NoisyCopiesBackwardArgs& args, Host& host) {
       const int64_t last = smaller((part + 1) * bands_per_part, tiling.bands);
       for (int64_t band = part * bands_per_part; band < last; ++band) {
         Tile tile(noise, tiling, band, strip);
-        add_std_gradient<T>(args, tile, sums);
+        add_std_gradient<T>(args, tile, sums, 0);
       }
     }
   });
@@ -181,22 +208,16 @@ void std_gradient(const NoisyCopiesBackwardArgs& args, Host& host) {
 }  // namespace
 
 void noisy_copies(const NoisyCopiesArgs& args, Host& host) {
-  const Tiling tiling(args.noise);
-  const int64_t cost = (4 * args.noise.copies + 1) * kTileLength;
   dispatch_data(args.dtype, [&]<class T>(T) {
-    parallel(host, tiling.bands * tiling.strips, cost, [&](int64_t begin, int64_t end) {
-      for (int64_t task = begin; task < end; ++task) {
-        Tile tile(args.noise, tiling, task / tiling.strips, task % tiling.strips);
-        forward_tile<T>(args, tile);
-      }
-    });
+    for_each_tile(args.noise, host, [&](Tile& tile) { forward_tile<T>(args, tile); });
   });
 }
 
 void noisy_copies_backward(const NoisyCopiesBackwardArgs& args, Host& host) {
   dispatch_floating(args.dtype, [&]<class T>(T) {
     if (args.grad_x) sum_copies<T>(args, host);
-    if (args.grad_std) std_gradient<T>(args, host);
+    if (!args.grad_std) return;
+    (args.std_rows > 1 ? std_gradient_by_row<T> : std_gradient_of_all_rows<T>)(args, host);
   });
 }
 

@@ -153,9 +153,7 @@ ADAMIX_SHARED Vec<T> decode(Stored<T> bits) {
 template <class T>
 ADAMIX_SHARED Stored<T> encode(Vec<T> value) {
   if constexpr (std::is_same_v<T, uint8_t>) {
-    // Adding 2^23 rounds to an integer, and leaves it in the low bits.
-    const Vec<T> level = smaller(larger(Vec<T>{}, value), Vec<T>{} + 255.0f) + 0x1p23f;
-    return from_words<Stored<T>>((WordVec)level & 0xFFu);
+    return from_words<Stored<T>>((WordVec)rounded_level(value) & 0xFFu);
   } else if constexpr (std::is_same_v<T, BFloat16>) {
     const auto bits = (WordVec)value;
     const WordVec nearest_even = (bits + 0x7FFFu + (bits >> 16 & 1u)) >> 16;

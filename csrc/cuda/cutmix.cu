@@ -1,5 +1,5 @@
+#include "cuda/by_source.cuh"
 #include "cuda/mix.cuh"
-#include "cuda/uses.cuh"
 
 namespace adamix::kernels {
 namespace {
@@ -10,8 +10,15 @@ __device__ __forceinline__ unsigned inside(const Boxes& boxes, Box box, int64_t 
   const uint32_t line_length = boxes.line_length(), height = static_cast<uint32_t>(boxes.height);
   uint32_t x = static_cast<uint32_t>(at) % line_length,
            y = static_cast<uint32_t>(at) / line_length % height;
+  if (x + Width <= line_length) {
+    if (y < box.top || y >= box.bottom) return 0;
+    const auto before = [=](uint32_t edge) {
+      return (1u << smaller<uint32_t>(larger(edge, x) - x, Width)) - 1;
+    };
+    return before(box.right) & ~before(box.left);
+  }
   unsigned bits = 0;
-  ADAMIX_UNROLL
+  ADAMIX_NO_UNROLL
   for (int i = 0; i < Width; ++i) {
     bits |= unsigned{y >= box.top && y < box.bottom && x >= box.left && x < box.right} << i;
     if (++x == line_length) x = 0, y = y + 1 == height ? 0 : y + 1;
@@ -20,26 +27,31 @@ __device__ __forceinline__ unsigned inside(const Boxes& boxes, Box box, int64_t 
 }
 
 struct Paste {
+  static constexpr int kPacks = 2;
+
   template <class T, class S>
-  static __device__ __forceinline__ Packs<T, S> of(const CutMixArgs& args, int64_t row, S share) {
+  static __device__ __forceinline__ Packs<T, S> of(const CutMixArgs& args, int64_t row, S slice) {
     using P = Pack<T, S::kWidth>;
     const Box box = args.boxes[row];
-    if (box.empty()) return Blend::of<T>(args, row, share);
-    const T* own = args.x.row<T>(source_of(args.plan, 2 * row));
-    const T* partner = args.x.row<T>(source_of(args.plan, 2 * row + 1));
+    if (box.empty()) return Blend<2>::of<T>(args, row, slice);
+    const Sources<2> sources(args.plan, 2 * row, 2);
+    const T *own = args.x.row<T>(sources.at[0]), *partner = args.x.row<T>(sources.at[1]);
     Packs<T, S> result{};
+    unsigned bits[S::kCount];
     ADAMIX_UNROLL
     for (int p = 0; p < S::kCount; ++p) {
-      const int64_t at = share.at(p);
-      if (at >= args.length) continue;
+      const int64_t at = slice.first + slice.offset(p);
+      bits[p] = slice.has(p) ? inside<S::kWidth>(args.boxes, box, at) : 0;
+      if (slice.has(p)) result.packs[p] = P::load((bits[p] ? partner : own) + at);
+    }
+    ADAMIX_UNROLL
+    for (int p = 0; p < S::kCount; ++p) {
       // Only a pack on the box's edge reads both rows.
-      const unsigned bits = inside<S::kWidth>(args.boxes, box, at);
-      result.packs[p] = P::load((bits ? partner : own) + at);
-      if (bits == 0 || bits == (1u << S::kWidth) - 1) continue;
-      const P outside = P::load(own + at);
+      if (bits[p] == 0 || bits[p] == (1u << S::kWidth) - 1) continue;
+      const P outside = P::load(own + slice.first + slice.offset(p));
       ADAMIX_UNROLL
       for (int i = 0; i < S::kWidth; ++i) {
-        if (!(bits >> i & 1)) result.packs[p].set(i, outside.get(i));
+        if (!(bits[p] >> i & 1)) result.packs[p].set(i, outside.get(i));
       }
     }
     return result;
@@ -48,45 +60,58 @@ struct Paste {
 
 // A source gets the outside of each box that it lay around, and the inside of each that it filled.
 template <class T, class S>
-__global__ void __launch_bounds__(kBlock)
-    backward_kernel(const CutMixBackwardArgs args, Uses uses) {
-  const int64_t source = group_row();
-  const S share;
-  if (source >= args.plan.sources || share.first >= args.length) return;
-  Sums<T, S> sums;
-  for (int64_t use = uses.starts[source]; use < uses.starts[source + 1]; ++use) {
-    const int64_t entry = uses.entries[use];
-    const Box box = args.boxes[entry / 2];
-    Packs<T, S> grad;
-    grad.load(args.grad.row<T>(entry / 2), share, args.length);
-    ADAMIX_UNROLL
-    for (int p = 0; p < S::kCount; ++p) {
-      const unsigned bits = box.empty() ? 0 : inside<S::kWidth>(args.boxes, box, share.at(p));
-      const unsigned dropped = entry % 2 && !box.empty() ? ~bits : bits;
+struct CutWalker {
+  static constexpr int kBlocks = kResidentBlocks;
+
+  __device__ __forceinline__ CutWalker(const CutMixBackwardArgs&, int64_t, S) {}
+
+  __device__ __forceinline__ Sums<T, S> sum(const CutMixBackwardArgs& args, const Use<Acc<T>>* uses,
+                                            int count, S slice) const {
+    constexpr unsigned kAll = (1u << S::kWidth) - 1;
+    Sums<T, S> sums;
+    for (int j = 0; j < count; ++j) {
+      const Use<Acc<T>> use = uses[j];
+      const Box box = args.boxes[use.row];
+      Packs<T, S> grad{};
+      unsigned kept[S::kCount];
       ADAMIX_UNROLL
-      for (int i = 0; i < S::kWidth; ++i) {
-        if (dropped >> i & 1) grad.packs[p].set(i, T{});
+      for (int p = 0; p < S::kCount; ++p) {
+        const int64_t at = slice.first + slice.offset(p);
+        kept[p] = use.weight != 0 ? kAll : 0;
+        if (!box.empty()) {
+          kept[p] = inside<S::kWidth>(args.boxes, box, at) ^ (use.entry % 2 ? 0 : kAll);
+        }
+        if (slice.has(p) && kept[p]) {
+          grad.packs[p] = Pack<T, S::kWidth>::load(args.grad.row<T>(use.row) + at);
+        }
       }
+      ADAMIX_UNROLL
+      for (int p = 0; p < S::kCount; ++p) {
+        if (kept[p] == 0 || kept[p] == kAll) continue;
+        ADAMIX_UNROLL
+        for (int i = 0; i < S::kWidth; ++i) {
+          if (!(kept[p] >> i & 1)) grad.packs[p].set(i, T{});
+        }
+      }
+      sums.add(box.empty() ? use.weight : 1, grad);
     }
-    sums.add(box.empty() ? args.plan.weight<Acc<T>>(entry) : 1, grad);
+    return sums;
   }
-  sums.round().store(static_cast<T*>(args.grad_x) + source * args.length, share, args.length);
+};
+
+template <class T, class S>
+void launch_backward(const CutMixBackwardArgs& args, Host& host) {
+  walk_sources<T, S, CutWalker<T, S>>(args, host, S::lanes(args.length, kBlock));
 }
 
 }  // namespace
 
 void cutmix_backward(const CutMixBackwardArgs& args, Host& host) {
-  const Uses uses = group_uses(args.plan, host);
   dispatch_floating(args.dtype, [&]<class T>(T) {
-    using Wide = Share<kPackWidth<T>, 1>;
-    using Narrow = Share<1, 4>;
     if (aligned<T>(args.grad, args.length)) {
-      launch(backward_kernel<T, Wide>, Wide::shape(args.plan.sources, args.length), host, args,
-             uses);
-    } else {
-      launch(backward_kernel<T, Narrow>, Narrow::shape(args.plan.sources, args.length), host, args,
-             uses);
+      return launch_backward<T, Slice<kPackWidth<T>, 2>>(args, host);
     }
+    launch_backward<T, Slice<1, 4>>(args, host);
   });
 }
 

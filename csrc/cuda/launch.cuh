@@ -13,6 +13,12 @@ namespace adamix {
 
 constexpr int kWarp = 32;
 constexpr int kBlock = 256;
+// As a launch bound, this grants a thread 64 registers. Without it, nvcc saves registers by putting
+// off loads until earlier ones are used.
+constexpr int kResidentBlocks = 4;
+// About as many threads as a large GPU holds at once. Work for fewer is split further, by its shape
+// alone, so that sums come in the same order on every GPU.
+constexpr int64_t kBusyThreads = 1 << 18;
 
 inline cudaStream_t current_stream(const Host& host) {
   void* stream = nullptr;
@@ -27,6 +33,12 @@ inline void check_cuda(cudaError_t status) {
   std::string message = std::string("adamix: CUDA error: ") + cudaGetErrorString(status);
   if (status == cudaErrorNoKernelImageForDevice) {
     message += ". Reinstall with this GPU's architecture in TORCH_CUDA_ARCH_LIST";
+  } else if (status == cudaErrorInsufficientDriver || status == cudaErrorCallRequiresNewerDriver ||
+             status == cudaErrorUnsupportedPtxVersion) {
+    message += ". The kernels were built with CUDA " + std::to_string(CUDART_VERSION / 1000) + "." +
+               std::to_string(CUDART_VERSION % 1000 / 10) +
+               ". Update the NVIDIA driver, or reinstall with CUDA_HOME at a toolkit no newer than "
+               "the CUDA version that nvidia-smi shows";
   }
   throw std::runtime_error(message);
 }
@@ -53,6 +65,11 @@ struct Shape {
     block = dim3(lanes, groups);
   }
   Shape(dim3 grid, dim3 block) : grid(grid), block(block) {}
+
+  // A block takes up at least a warp.
+  int64_t resident_threads() const {
+    return int64_t{grid.x} * grid.y * grid.z * larger<int64_t>(block.x * block.y, kWarp);
+  }
 };
 
 // Both can lie past the end, where the grid was rounded up.
@@ -61,6 +78,12 @@ __device__ __forceinline__ int64_t group_row() {
 }
 __device__ __forceinline__ int64_t group_strip() {
   return static_cast<int64_t>(blockIdx.z) * gridDim.y + blockIdx.y;
+}
+
+// Calls body(std::bool_constant<flag>), so that a kernel can be compiled for each value.
+template <class Body>
+void with_flag(bool flag, Body body) {
+  flag ? body(std::true_type{}) : body(std::false_type{});
 }
 
 template <class... Parameters, class... Arguments>

@@ -1,4 +1,4 @@
-#include "cuda/pack.cuh"
+#include "cuda/slice.cuh"
 
 namespace adamix::kernels {
 namespace {
@@ -7,7 +7,7 @@ namespace {
 template <class T>
 __global__ void __launch_bounds__(kBlock) load_batch_kernel(const LoadBatchArgs args) {
   constexpr int kWidth = kPackWidth<T>;
-  const int64_t row = group_row(), first = Share<kWidth, 1>().first;
+  const int64_t row = group_row(), first = Slice<kWidth, 1>(args.length()).first;
   if (row >= args.batch || first >= args.length()) return;
   const int at = static_cast<int>(first), count = smaller(kWidth, args.length() - at);
   const Crop crop = args.crop(row);
@@ -35,7 +35,7 @@ __global__ void __launch_bounds__(kBlock) load_batch_kernel(const LoadBatchArgs 
 void load_batch(const LoadBatchArgs& args, Host& host) {
   dispatch_floating(args.dtype, [&]<class T>(T) {
     if constexpr (!std::is_same_v<T, double>) {
-      launch(load_batch_kernel<T>, Share<kPackWidth<T>, 1>::shape(args.batch, args.length()), host,
+      launch(load_batch_kernel<T>, Slice<kPackWidth<T>, 1>::shape(args.batch, args.length()), host,
              args);
     }
   });

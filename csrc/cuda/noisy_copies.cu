@@ -1,5 +1,5 @@
-#include "cuda/pack.cuh"
-#include "cuda/reduce.cuh"
+#include "cuda/add_up.cuh"
+#include "cuda/slice.cuh"
 
 namespace adamix::kernels {
 namespace {
@@ -9,105 +9,221 @@ template <class T>
 constexpr int kSpan = kPackWidth<T> < kQuad ? kQuad : kPackWidth<T>;
 
 template <class T>
-using Span = Share<kSpan<T>, 1>;
+using Span = Slice<kSpan<T>, 1>;
 
-template <int Count>
-__device__ __forceinline__ void draw_normals(const Noise& noise, uint64_t key, int64_t id,
-                                             int64_t at, int64_t copy, float (&normals)[Count]) {
-  ADAMIX_UNROLL
-  for (int q = 0; q < Count / kQuad; ++q) {
-    quad_normals(
-        noise.words<ScalarMath>(key, static_cast<uint32_t>(at / kQuad + q),
-                                static_cast<uint32_t>(id), stream_word(Stream::Noise, id), copy),
-        normals + q * kQuad);
-  }
+template <class T>
+bool whole_spans(Rows rows, int64_t length) {
+  return aligned<T>(rows, length) && length % kSpan<T> == 0;
 }
 
-// x is read once, whatever the number of copies.
-template <class T>
-__global__ void __launch_bounds__(kBlock) forward_kernel(const NoisyCopiesArgs args) {
+// Where a tensor is too small to fill a GPU, its copies are shared out too, in runs. A block has
+// one run, so that the loop over its copies is the same in all lanes and can use uniform registers.
+struct CopyRuns {
+  int64_t length, count;
+  Shape shape;
+  uint32_t blocks_per_run;
+
+  CopyRuns(int64_t copies, Shape of_one_run, int64_t shortest)
+      : shape(of_one_run), blocks_per_run(shape.grid.x) {
+    const int64_t wanted = ceil_div(kBusyThreads, shape.resident_threads());
+    length = smaller<int64_t>(larger(ceil_div(copies, wanted), shortest), INT32_MAX);
+    count = larger<int64_t>(ceil_div(copies, length), 1);
+    shape.grid.x *= count;
+  }
+};
+
+// A group's row, and its run of copies.
+struct Task {
+  int64_t row = group_row(), run = 0, first_copy;
+  int copies;
+
+  __device__ __forceinline__ Task(const CopyRuns& runs, int64_t all_copies) {
+    if (runs.count > 1) {
+      run = blockIdx.x / runs.blocks_per_run;
+      row -= run * runs.blocks_per_run * blockDim.y;
+    }
+    first_copy = run * runs.length;
+    copies = static_cast<int>(smaller(runs.length, all_copies - first_copy));
+  }
+};
+
+// The normals of a thread's elements, copy after copy.
+template <int Count>
+struct Normals {
+  const uint32_t quad, row_word, stream;
+  float values[Count];
+
+  __device__ __forceinline__ Normals(int64_t id, int64_t column)
+      : quad(static_cast<uint32_t>(column / kQuad)),
+        row_word(static_cast<uint32_t>(id)),
+        stream(stream_word(Stream::Noise, id)) {}
+
+  __device__ __forceinline__ void draw(const RoundKeys& keys, uint32_t copy_word) {
+    ADAMIX_UNROLL
+    for (int q = 0; q < Count / kQuad; ++q) {
+      quad_normals(noise_words<ScalarMath>(keys, quad + q, row_word, stream, copy_word),
+                   values + q * kQuad);
+    }
+  }
+};
+
+// x is read once for a whole run of copies. `Plain` rows are aligned, and aren't clipped.
+// With any tighter launch bound, nvcc saves registers by expanding the key anew for each copy.
+template <class T, bool Plain>
+__global__ void __launch_bounds__(kBlock, 1)
+    noise_kernel(const NoisyCopiesArgs args, const Perturbation<Acc<T>> perturb, CopyRuns runs) {
   using A = Acc<T>;
   using P = Pack<T, kSpan<T>>;
   const Noise& noise = args.noise;
-  const int64_t row = group_row(), at = Span<T>().first;
-  if (row >= noise.rows || at >= noise.length) return;
-  const int count = static_cast<int>(smaller<int64_t>(kSpan<T>, noise.length - at));
-  const P x = P::load_any(args.x.row<T>(row) + at, count);
-  const uint64_t key = *noise.key;
-  const int64_t id = noise.row_id(row);
-  const auto perturb = Perturbation<A>::template of<A>(args);
+  const Task task(runs, noise.copies);
+  const RoundKeys keys(*noise.key);
+  const Span<T> span(noise.length);
+  if (task.row >= noise.rows || !span.has(0)) return;
+  const int count = Plain ? kSpan<T> : smaller(kSpan<T>, span.left);
+  const P x = P::template load_any<Plain>(args.x.row<T>(task.row) + span.first, count);
+  Normals<kSpan<T>> normals(noise.row_id(task.row), span.first);
   A std[kSpan<T>];
+  const A row_std = args.row_std<A>(task.row);
   ADAMIX_UNROLL
-  for (int i = 0; i < kSpan<T>; ++i) {
-    std[i] = args.std_row && i < count ? static_cast<const A*>(args.std_row)[at + i]
-                                       : static_cast<A>(args.std);
+  for (int i = 0; i < kSpan<T>; ++i) std[i] = row_std;
+  if (args.std_tensor.by_column) {
+    ADAMIX_UNROLL
+    for (int i = 0; i < kSpan<T>; ++i) {
+      if (i < count) std[i] = args.std_tensor.row<A>(task.row)[span.first + i];
+    }
   }
-  T* out = static_cast<T*>(args.out) + at;
-  if (noise.original) x.store_any(out + row * noise.length, count);
-  for (int64_t copy = 0; copy < noise.copies; ++copy) {
-    float normals[kSpan<T>];
-    draw_normals(noise, key, id, at, copy, normals);
+  T* out = static_cast<T*>(args.out) + task.row * noise.length + span.first;
+  if (noise.original && task.run == 0) x.template store_any<Plain>(out, count);
+  const int64_t block = noise.rows * noise.length;
+  out += (task.first_copy + noise.original) * block;
+  const uint32_t end = noise.copy_word(task.first_copy + task.copies);
+  ADAMIX_NO_UNROLL
+  for (uint32_t copy = noise.copy_word(task.first_copy); copy != end; ++copy, out += block) {
+    normals.draw(keys, copy);
     A values[kSpan<T>];
     ADAMIX_UNROLL
-    for (int i = 0; i < kSpan<T>; ++i) values[i] = perturb(x[i], std[i], normals[i]);
-    P::round(values).store_any(out + noise.output_row(copy, row) * noise.length, count);
+    for (int i = 0; i < kSpan<T>; ++i) {
+      values[i] = Plain ? perturb.unclipped(x[i], std[i], normals.values[i])
+                        : perturb(x[i], std[i], normals.values[i]);
+    }
+    P::round(values).template store_any<Plain>(out, count);
   }
 }
 
-// Part p takes rows p, p + parts, ...; `partials` is (parts, length), or null.
-template <class T>
-__global__ void __launch_bounds__(kBlock)
-    backward_kernel(const NoisyCopiesBackwardArgs args, int64_t parts, Acc<T>* partials) {
+// Where the backward pass leaves its sums, by run of copies.
+template <class A>
+struct Partials {
+  CopyRuns runs;
+  int64_t row_parts;  // part p takes rows p, p + row_parts, ...
+  A* to_x;            // (runs, rows, length), or null where one run writes grad_x itself
+  A* to_std;          // (runs, row_parts, length), or null
+};
+
+template <class A, int Count>
+__device__ __forceinline__ void store_sums(const A (&sums)[Count], A* to, int count) {
+  Pack<A, Count>::round(sums).store_any(to, count);
+}
+
+template <class T, bool Aligned, bool ToStd>
+__global__ void __launch_bounds__(kBlock, ToStd ? 2 : kResidentBlocks)
+    noise_backward_kernel(const NoisyCopiesBackwardArgs args, const Partials<Acc<T>> partials) {
   using A = Acc<T>;
   using P = Pack<T, kSpan<T>>;
+  // Drawing the noise hides a load's latency; without it, only other loads do.
+  constexpr int kInFlight = ToStd ? 1 : 4;
   const Noise& noise = args.noise;
-  const int64_t part = group_row(), at = Span<T>().first;
-  if (part >= parts || at >= noise.length) return;
-  const int count = static_cast<int>(smaller<int64_t>(kSpan<T>, noise.length - at));
-  const uint64_t key = *noise.key;
+  // The original counts as a copy, ahead of the others.
+  const Task task(partials.runs, noise.copies + noise.original);
+  const RoundKeys keys(*noise.key);
+  const Span<T> span(noise.length);
+  if (task.row >= partials.row_parts || !span.has(0)) return;
+  const int count = Aligned ? kSpan<T> : smaller(kSpan<T>, span.left);
+  const int64_t block = noise.rows * args.grad.stride;
   A to_std[kSpan<T>] = {};
-  for (int64_t row = part; row < noise.rows; row += parts) {
-    const int64_t id = noise.row_id(row);
+  for (int64_t row = task.row; row < noise.rows; row += partials.row_parts) {
+    Normals<kSpan<T>> normals(noise.row_id(row), span.first);
     A to_x[kSpan<T>] = {};
-    for (int64_t copy = noise.original ? -1 : 0; copy < noise.copies; ++copy) {
-      const P grad = P::load_any(args.grad.row<T>(noise.output_row(copy, row)) + at, count);
-      if (partials && copy >= 0) {
-        float normals[kSpan<T>];
-        draw_normals(noise, key, id, at, copy, normals);
+    const T* from = args.grad.row<T>(row) + task.first_copy * block + span.first;
+    ADAMIX_NO_UNROLL
+    for (int done = 0; done < task.copies; done += kInFlight) {
+      P grad[kInFlight] = {};
+      ADAMIX_UNROLL
+      for (int j = 0; j < kInFlight; ++j, from += block) {
+        if (done + j < task.copies) grad[j] = P::template load_any<Aligned>(from, count);
+      }
+      const int64_t copy = task.first_copy + done - noise.original;
+      if (ToStd && copy >= 0) {
+        normals.draw(keys, noise.copy_word(copy));
         ADAMIX_UNROLL
-        for (int i = 0; i < kSpan<T>; ++i) to_std[i] += grad[i] * normals[i];
+        for (int i = 0; i < kSpan<T>; ++i) to_std[i] += grad[0][i] * normals.values[i];
       }
       ADAMIX_UNROLL
-      for (int i = 0; i < kSpan<T>; ++i) to_x[i] += grad[i];
+      for (int j = 0; j < kInFlight; ++j) {
+        ADAMIX_UNROLL
+        for (int i = 0; i < kSpan<T>; ++i) to_x[i] += grad[j][i];
+      }
     }
-    if (args.grad_x) {
-      P::round(to_x).store_any(static_cast<T*>(args.grad_x) + row * noise.length + at, count);
+    const int64_t at = row * noise.length + span.first;
+    if (partials.to_x) {
+      store_sums(to_x, partials.to_x + task.run * noise.rows * noise.length + at, count);
+    } else if (args.grad_x) {
+      P::round(to_x).template store_any<Aligned>(static_cast<T*>(args.grad_x) + at, count);
     }
   }
-  ADAMIX_UNROLL
-  for (int i = 0; i < kSpan<T>; ++i) {
-    if (partials && i < count) partials[part * noise.length + at + i] = to_std[i];
+  if constexpr (ToStd) {
+    store_sums(
+        to_std,
+        partials.to_std + (task.run * partials.row_parts + task.row) * noise.length + span.first,
+        count);
+  }
+}
+
+template <class T>
+void launch_backward(const NoisyCopiesBackwardArgs& args, Host& host) {
+  using A = Acc<T>;
+  const int64_t rows = args.noise.rows, length = args.noise.length;
+  const int64_t spans = ceil_div(length, kSpan<T>), std_count = args.std_rows * length;
+  const bool sums_rows = args.grad_std && args.std_rows < rows;
+  const int64_t row_parts = sums_rows ? smaller(rows, ceil_div(2 * kBusyThreads, spans)) : rows;
+  // A few copies aren't worth the launch that would add up their runs.
+  const CopyRuns runs(args.noise.copies + args.noise.original, Span<T>::shape(row_parts, length),
+                      32);
+  const int64_t std_parts = args.grad_std ? runs.count * row_parts / args.std_rows : 0;
+  const Partials<A> partials{
+      runs, row_parts,
+      args.grad_x && runs.count > 1 ? host.scratch<A>(runs.count * rows * length) : nullptr,
+      std_parts > 1 ? host.scratch<A>(std_parts * std_count) : static_cast<A*>(args.grad_std)};
+  with_flag(whole_spans<T>(args.grad, length), [&](auto whole) {
+    launch(args.grad_std ? noise_backward_kernel<T, whole, true>
+                         : noise_backward_kernel<T, whole, false>,
+           runs.shape, host, args, partials);
+  });
+  if (partials.to_x) {
+    add_up(host, rows * length, runs.count, Parts<A>{partials.to_x, 1, rows * length},
+           RoundInto<T>{static_cast<T*>(args.grad_x)});
+  }
+  if (std_parts > 1) {
+    add_up(host, std_count, std_parts, Parts<A>{partials.to_std, 1, std_count},
+           RoundInto<A>{static_cast<A*>(args.grad_std)});
   }
 }
 
 }  // namespace
 
 void noisy_copies(const NoisyCopiesArgs& args, Host& host) {
+  const int64_t rows = args.noise.rows, length = args.noise.length;
   dispatch_data(args.dtype, [&]<class T>(T) {
-    launch(forward_kernel<T>, Span<T>::shape(args.noise.rows, args.noise.length), host, args);
+    using A = Acc<T>;
+    const CopyRuns runs(args.noise.copies, Span<T>::shape(rows, length), 1);
+    const bool plain =
+        whole_spans<T>(args.x, length) && args.low == -INFINITY && args.high == INFINITY;
+    launch(plain ? noise_kernel<T, true> : noise_kernel<T, false>, runs.shape, host, args,
+           Perturbation<A>::template of<A>(args), runs);
   });
 }
 
 void noisy_copies_backward(const NoisyCopiesBackwardArgs& args, Host& host) {
-  const int64_t rows = args.noise.rows, length = args.noise.length;
-  // Enough partial sums to fill a GPU with threads, and few enough to stay in L2.
-  const int64_t parts = args.grad_std ? smaller(rows, ceil_div(1 << 21, length)) : rows;
-  dispatch_floating(args.dtype, [&]<class T>(T) {
-    using A = Acc<T>;
-    A* partials = args.grad_std ? host.scratch<A>(parts * length) : nullptr;
-    launch(backward_kernel<T>, Span<T>::shape(parts, length), host, args, parts, partials);
-    if (partials) sum_partials<A>(host, partials, parts, length, static_cast<A*>(args.grad_std));
-  });
+  dispatch_floating(args.dtype, [&]<class T>(T) { launch_backward<T>(args, host); });
 }
 
 }  // namespace adamix::kernels

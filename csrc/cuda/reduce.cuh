@@ -20,30 +20,6 @@ __device__ __forceinline__ void group_sync() {
   }
 }
 
-template <class A, class Combine>
-__device__ __forceinline__ A warp_reduce(A value, Combine combine) {
-  const unsigned mask = group_mask();
-  ADAMIX_UNROLL
-  for (unsigned distance = kWarp / 2; distance > 0; distance /= 2) {
-    if (distance < blockDim.x) value = combine(value, __shfl_xor_sync(mask, value, distance));
-  }
-  return value;
-}
-
-// Every lane gets the result.
-template <class A, class Combine>
-__device__ __forceinline__ A group_reduce(A value, Combine combine) {
-  value = warp_reduce(value, combine);
-  if (blockDim.x <= kWarp) return value;
-  __shared__ A of_warp[kBlock / kWarp];
-  __syncthreads();  // the last reduction may still be reading
-  if (threadIdx.x % kWarp == 0) of_warp[threadIdx.x / kWarp] = value;
-  __syncthreads();
-  value = of_warp[0];
-  for (unsigned warp = 1; warp < blockDim.x / kWarp; ++warp) value = combine(value, of_warp[warp]);
-  return value;
-}
-
 struct Plus {
   template <class A>
   __device__ __forceinline__ A operator()(A a, A b) const {
@@ -51,23 +27,50 @@ struct Plus {
   }
 };
 
+// The value of the lane whose number differs by the bit `distance`.
 template <class A>
-__global__ void __launch_bounds__(kBlock)
-    sum_partials_kernel(const A* partials, int64_t parts, int64_t count, A* out) {
-  const int64_t i = group_row();
-  if (i >= count) return;
-  A sum = 0;
-  for (int64_t part = threadIdx.x; part < parts; part += blockDim.x)
-    sum += partials[part * count + i];
-  sum = group_reduce(sum, Plus{});
-  if (threadIdx.x == 0) out[i] = sum;
+__device__ __forceinline__ A exchange(unsigned mask, A value, unsigned distance) {
+  struct Words {
+    uint32_t at[sizeof(A) / 4];
+  } words = same_bits<Words>(value);
+  ADAMIX_UNROLL
+  for (uint32_t& word : words.at) word = __shfl_xor_sync(mask, word, distance);
+  return same_bits<A>(words);
 }
 
-// out[i] = the sum over p of partials[p * count + i].
-template <class A>
-void sum_partials(const Host& host, const A* partials, int64_t parts, int64_t count, A* out) {
-  const Shape shape(count, power_of_two(parts / 8, kBlock));
-  launch(sum_partials_kernel<A>, shape, host, partials, parts, count, out);
+// Over every `Step`th lane of a group of at most a warp. Only a literal mask makes a shuffle one
+// instruction.
+template <bool WholeWarp, unsigned Step = 1, class A, class Combine>
+__device__ __forceinline__ A warp_reduce(A value, Combine combine) {
+  if constexpr (WholeWarp) {
+    ADAMIX_UNROLL
+    for (unsigned distance = kWarp / 2; distance >= Step; distance /= 2) {
+      value = combine(value, exchange(~0u, value, distance));
+    }
+  } else {
+    const unsigned mask = group_mask();
+    ADAMIX_NO_UNROLL
+    for (unsigned distance = blockDim.x / 2; distance >= Step; distance /= 2) {
+      value = combine(value, exchange(mask, value, distance));
+    }
+  }
+  return value;
+}
+
+// Every lane gets the result.
+template <class A, class Combine>
+__device__ __forceinline__ A group_reduce(A value, Combine combine) {
+  if (blockDim.x < kWarp) return warp_reduce<false>(value, combine);
+  value = warp_reduce<true>(value, combine);
+  if (blockDim.x == kWarp) return value;
+  __shared__ A of_warp[kBlock / kWarp];
+  __syncthreads();  // the last reduction may still be reading
+  if (threadIdx.x % kWarp == 0) of_warp[threadIdx.x / kWarp] = value;
+  __syncthreads();
+  value = of_warp[0];
+  ADAMIX_NO_UNROLL
+  for (unsigned warp = 1; warp < blockDim.x / kWarp; ++warp) value = combine(value, of_warp[warp]);
+  return value;
 }
 
 }  // namespace adamix

@@ -1,62 +1,81 @@
-#include "cuda/pack.cuh"
+#include "cuda/add_up.cuh"
 #include "cuda/peaks.cuh"
 
 namespace adamix::kernels {
 namespace {
 
 template <class T>
-__global__ void __launch_bounds__(kBlock) soft_labels_kernel(const SoftLabelsArgs args) {
+__global__ void __launch_bounds__(kBlock)
+    soft_labels_kernel(const SoftLabelsArgs args, const Segments<T> segments) {
   using A = Acc<T>;
   const Targets& targets = args.targets;
   const int64_t row = group_row();
-  if (row >= targets.plan.rows) return;
+  if (row >= segments.rows) return;
+  const Segment segment = segments.own();
   T* out = static_cast<T*>(args.out) + row * targets.classes;
   const A floor = targets.floor_mass<A>(row);
   const T rounded = round_to<T>(floor);
-  for_each_pack(out, targets.classes, [&](int64_t at, auto width) {
-    Pack<T, decltype(width)::value> pack{};
+  for_each_pack(out + segment.begin, segment.length, [&]<class P>(P places) {
+    Pack<T, P::kWidth> pack{};
     ADAMIX_UNROLL
-    for (int i = 0; i < decltype(width)::value; ++i) pack.set(i, rounded);
-    pack.store(out + at);
+    for (int i = 0; i < P::kWidth; ++i) pack.set(i, rounded);
+    ADAMIX_UNROLL
+    for (int p = 0; p < P::kCount; ++p) pack.store(out + segment.begin + places[p]);
   });
-  for_each_peak<A>(targets, row,
+  for_each_peak<A>(targets, row, segment,
                    [&](int64_t label, A mass) { out[label] = round_to<T>(floor + mass); });
 }
 
+// Writes a row's entries, given the sum of its gradient.
+template <class T>
+struct WriteEntries {
+  SoftLabelsBackwardArgs args;
+
+  __device__ __forceinline__ void operator()(int64_t row, Acc<T> sum, int first = 0,
+                                             int step = 1) const {
+    const int64_t fold = args.targets.plan.fold;
+    for (int64_t j = first; j < fold; j += step) args.write_entry<T>(row, row * fold + j, sum);
+  }
+};
+
+// `partials` is (rows, segments), or null where a row is one segment.
 template <class T>
 __global__ void __launch_bounds__(kBlock)
-    soft_labels_backward_kernel(const SoftLabelsBackwardArgs args, int64_t summed) {
-  const Plan& plan = args.targets.plan;
+    soft_labels_backward_kernel(const WriteEntries<T> write, const Segments<T> segments,
+                                Acc<T>* partials) {
   const int64_t row = group_row();
-  if (row >= plan.rows) return;
-  const T* grad = args.grad.row<T>(row);
+  if (row >= segments.rows) return;
+  const Segment segment = segments.own();
+  const T* grad = write.args.grad.template row<T>(row) + segment.begin;
   Acc<T> sum = 0;
-  for_each_pack(grad, summed, [&](int64_t at, auto width) {
-    constexpr int kWidth = decltype(width)::value;
-    const auto pack = Pack<T, kWidth>::load(grad + at);
+  for_each_pack(grad, segment.length, [&]<class P>(P places) {
+    const auto values = Loaded<T, P>::template from<true>(grad, places);
     ADAMIX_UNROLL
-    for (int i = 0; i < kWidth; ++i) sum += pack[i];
+    for (int i = 0; i < values.kCount; ++i) sum += values[i];
   });
   sum = group_reduce(sum, Plus{});
-  for (int64_t j = threadIdx.x; j < plan.fold; j += blockDim.x) {
-    args.write_entry<T>(row, row * plan.fold + j, sum);
-  }
+  if (!partials) return write(row, sum, threadIdx.x, blockDim.x);
+  if (threadIdx.x == 0) partials[row * segments.count + group_strip()] = sum;
 }
 
 }  // namespace
 
 void soft_labels(const SoftLabelsArgs& args, Host& host) {
   dispatch_floating(args.dtype, [&]<class T>(T) {
-    launch(soft_labels_kernel<T>, whole_rows<T>(args.targets.plan.rows, args.targets.classes), host,
-           args);
+    const Segments<T> segments(args.targets.plan.rows, args.targets.classes);
+    launch(soft_labels_kernel<T>, segments.shape(), host, args, segments);
   });
 }
 
 void soft_labels_backward(const SoftLabelsBackwardArgs& args, Host& host) {
-  const int64_t summed = args.targets.floor_share == 0 ? 0 : args.targets.classes;
+  const int64_t rows = args.targets.plan.rows;
   dispatch_floating(args.dtype, [&]<class T>(T) {
-    launch(soft_labels_backward_kernel<T>, whole_rows<T>(args.targets.plan.rows, summed), host,
-           args, summed);
+    using A = Acc<T>;
+    const Segments<T> segments(rows, args.targets.floor_share == 0 ? 0 : args.targets.classes);
+    A* partials = segments.count > 1 ? host.scratch<A>(rows * segments.count) : nullptr;
+    const WriteEntries<T> write{args};
+    launch(soft_labels_backward_kernel<T>, segments.shape(), host, write, segments, partials);
+    if (partials) add_up(host, rows, segments.count, Parts<A>{partials, segments.count, 1}, write);
   });
 }
 

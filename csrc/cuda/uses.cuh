@@ -1,15 +1,26 @@
+// The entries of a plan, grouped by source row: what a backward pass walks.
 #pragma once
 
 #include "cuda/launch.cuh"
 
 namespace adamix {
 
-// The entries of a plan, grouped by source row in their own order.
-struct Uses {
-  const int64_t* entries;
-  const int64_t* starts;  // source s has entries[starts[s]] up to entries[starts[s + 1]]
+// All that a backward pass needs of an entry, in one load.
+template <class A>
+struct alignas(16) Use {
+  int64_t entry;
+  uint32_t row;
+  A weight;
 };
 
-Uses group_uses(const Plan& plan, Host& host);
+template <class A>
+struct Uses {
+  const Use<A>* uses;     // a source's are in the order of their entries
+  const int64_t* starts;  // source s has uses [starts[s], starts[s + 1])
+};
+
+// For float and double.
+template <class A>
+Uses<A> group_uses(const Plan& plan, Host& host);
 
 }  // namespace adamix

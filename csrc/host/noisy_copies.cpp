@@ -20,20 +20,23 @@ Noise make_noise(Call& call, int64_t rows, int64_t length, int64_t copies, const
   return noise;
 }
 
-// One value for each element of a row, in the row's memory order.
-const void* std_row(Call& call, const Argument& std, const Argument& x) {
-  const auto row = with_rows(x.sizes, 1);
+// In x's memory order. Only a std of x's own rank can have a value for each sample.
+StdTensor std_values(Call& call, const Argument& std, const Argument& x) {
   bool broadcasts = std.expect_floating().dim() <= x.dim();
   for (int64_t back = 1; broadcasts && back <= std.dim(); ++back) {
     const int64_t size = std.sizes[std.dim() - back];
-    broadcasts = size == 1 || size == row[x.dim() - back];
+    broadcasts = size == 1 || size == x.sizes[x.dim() - back];
   }
   ADAMIX_CHECK(broadcasts, "std must broadcast over a row of x, ", describe(x.sizes.slice(1)),
-               ", got shape ", describe(std.sizes));
+               ", got shape ", describe(std.sizes),
+               ". A std for each sample has the rank of x, as (", x.sizes[0], ", 1, ...) has");
   const DType dtype = accumulation_type(x.dtype);
-  if (std.numel() == x.row_length() && x.order() == Order::Contiguous)
-    return call.dense(std, dtype);
-  return call.copy(std, row, dtype, x.order());
+  const int64_t rows = std.dim() == x.dim() ? std.sizes[0] : 1, length = x.row_length();
+  if (std.numel() == rows) return {{call.dense(std, dtype), rows > 1}, false};
+  const bool whole = std.numel() / rows == length && x.order() == Order::Contiguous;
+  const void* values =
+      whole ? call.dense(std, dtype) : call.copy(std, with_rows(x.sizes, rows), dtype, x.order());
+  return {{values, rows > 1 ? length : 0}, true};
 }
 
 Tensor noisy_copies(Tensor x_, int64_t copies, std::optional<Tensor> std_tensor, double std,
@@ -48,7 +51,7 @@ Tensor noisy_copies(Tensor x_, int64_t copies, std::optional<Tensor> std_tensor,
                ")");
   const Noise noise =
       make_noise(call, x.sizes[0], x.row_length(), copies, key, original, first_copy, row_ids);
-  const void* scales = std_tensor ? std_row(call, {"std", *std_tensor}, x) : nullptr;
+  const StdTensor scales = std_tensor ? std_values(call, {"std", *std_tensor}, x) : StdTensor{};
   const Argument out =
       call.empty(with_rows(x.sizes, (copies + original) * noise.rows), x.dtype, x.order());
   if (out.numel() == 0) return out.tensor;
@@ -61,7 +64,7 @@ Tensor noisy_copies(Tensor x_, int64_t copies, std::optional<Tensor> std_tensor,
 std::tuple<Tensor, Tensor> noisy_copies_backward(Tensor grad_, int64_t rows, int64_t copies,
                                                  Tensor key, bool original, int64_t first_copy,
                                                  std::optional<Tensor> row_ids, bool channels_last,
-                                                 bool to_x, bool to_std) {
+                                                 bool to_x, bool to_std, bool std_by_row) {
   const Argument grad("grad", grad_);
   Call call(grad);
   const DType dtype = grad.expect_floating().expect_rows().dtype,
@@ -73,12 +76,14 @@ std::tuple<Tensor, Tensor> noisy_copies_backward(Tensor grad_, int64_t rows, int
   const bool no_terms = grad.numel() == 0;
   const Argument grad_x =
       to_x ? call.sum(with_rows(grad.sizes, rows), dtype, no_terms, order) : call.nothing(dtype);
-  const Argument grad_std = to_std ? call.sum(with_rows(grad.sizes, 1), sum_type, no_terms, order)
-                                   : call.nothing(sum_type);
+  const int64_t std_rows = std_by_row ? rows : 1;
+  const Argument grad_std =
+      to_std ? call.sum(with_rows(grad.sizes, std_rows), sum_type, no_terms, order)
+             : call.nothing(sum_type);
   if (!no_terms) {
     call.kernels.noisy_copies_backward(
         {dtype, call.rows(grad, order), noise, to_x ? grad_x.mutable_data() : nullptr,
-         to_std ? grad_std.mutable_data() : nullptr},
+         to_std ? grad_std.mutable_data() : nullptr, std_rows},
         call);
   }
   return {grad_x.tensor, grad_std.tensor};

@@ -26,6 +26,7 @@ def build(cache):
             subprocess.run(
                 [
                     *shlex.split(f"{command} {FLAGS}"),
+                    f"-include{HERE / 'worst_fast_units.h'}",
                     *(f"-I{folder}" for folder in folders),
                     *(path for path in inputs if path.suffix in (".cu", ".cpp")),
                     f"-Wl,--version-script={CSRC / 'exports.map'}",

@@ -2,10 +2,9 @@
 // from block to block, so that a missing barrier gives a wrong result one way or the other.
 #include <ucontext.h>
 
+#include <algorithm>
 #include <bit>
-#include <map>
 #include <memory>
-#include <vector>
 
 #include "cuda_runtime.h"
 
@@ -18,23 +17,29 @@ struct Barrier {
   unsigned arrived = 0, round = 0;
 };
 
+using Context = void* [5];
+
+// The fibres outlive a block, since starting one takes system calls.
 struct Block {
-  std::vector<ucontext_t> fibres{kMostThreads};
   std::unique_ptr<char[]> stacks =
       std::make_unique_for_overwrite<char[]>(kMostThreads * kStackBytes);
-  ucontext_t scheduler;
+  Context fibres[kMostThreads], scheduler;
+  unsigned started = 0, current;
   const std::function<void()>* body;
-  std::vector<bool> done;
-  unsigned current;
-  bool progressed, reversed = false;
-  Barrier whole;
-  std::map<std::pair<unsigned, unsigned>, Barrier> by_warp_and_mask;
-  double offered[kMostThreads];
+  bool done[kMostThreads], progressed, reversed = false;
+  Barrier whole, by_first_lane[kMostThreads];
+  uint32_t offered[kMostThreads];
 };
 
 thread_local Block block;
 
-void yield() { swapcontext(&block.fibres[block.current], &block.scheduler); }
+[[gnu::noinline]] void jump(Context& to) { __builtin_longjmp(to, 1); }
+
+[[gnu::noinline]] void switch_context(Context& from, Context& to) {
+  if (!__builtin_setjmp(from)) jump(to);
+}
+
+void yield() { switch_context(block.fibres[block.current], block.scheduler); }
 
 // Stricter than a GPU: a thread that has returned never arrives.
 void wait(Barrier& barrier, unsigned threads) {
@@ -44,29 +49,35 @@ void wait(Barrier& barrier, unsigned threads) {
   while (barrier.round == round) yield();
 }
 
-void run_thread() {
-  (*block.body)();
-  block.done[block.current] = block.progressed = true;
-  setcontext(&block.scheduler);
+void run_fibre() {
+  for (;;) {
+    yield();
+    (*block.body)();
+    block.done[block.current] = block.progressed = true;
+  }
+}
+
+[[gnu::noinline]] void start_fibre() {
+  ucontext_t start;
+  getcontext(&start);
+  block.current = block.started++;
+  start.uc_stack = {&block.stacks[block.current * kStackBytes], 0, kStackBytes};
+  makecontext(&start, run_fibre, 0);
+  if (!__builtin_setjmp(block.scheduler)) setcontext(&start);
 }
 
 bool run_block(unsigned threads) {
-  block.done.assign(threads, false);
-  block.whole = {};
-  block.by_warp_and_mask.clear();
+  while (block.started < threads) start_fibre();
+  std::fill_n(block.done, threads, false);
+  std::fill_n(block.by_first_lane, threads, block.whole = {});
   block.reversed = !block.reversed;
-  for (unsigned t = 0; t < threads; ++t) {
-    getcontext(&block.fibres[t]);
-    block.fibres[t].uc_stack = {&block.stacks[t * kStackBytes], 0, kStackBytes};
-    makecontext(&block.fibres[t], run_thread, 0);
-  }
   for (unsigned left = threads; left > 0;) {
     block.progressed = false;
     for (unsigned i = 0; i < threads; ++i) {
       const unsigned t = block.current = block.reversed ? threads - 1 - i : i;
       if (block.done[t]) continue;
       threadIdx = dim3(t % blockDim.x, t / blockDim.x, 0);
-      swapcontext(&block.scheduler, &block.fibres[t]);
+      switch_context(block.scheduler, block.fibres[t]);
       left -= block.done[t];
     }
     if (!block.progressed) return false;
@@ -80,14 +91,14 @@ void __syncthreads() { wait(block.whole, blockDim.x * blockDim.y); }
 
 void __syncwarp(unsigned mask) {
   while (!(mask >> block.current % 32 & 1)) yield();  // undefined on a GPU; here a deadlock
-  wait(block.by_warp_and_mask[{block.current / 32, mask}], std::popcount(mask));
+  wait(block.by_first_lane[block.current / 32 * 32 + std::countr_zero(mask)], std::popcount(mask));
 }
 
-double shuffle_xor(unsigned mask, double value, unsigned distance) {
+uint32_t __shfl_xor_sync(unsigned mask, uint32_t value, unsigned distance) {
   block.offered[block.current] = value;
   __syncwarp(mask);
   const unsigned partner = block.current ^ distance;
-  value = mask >> partner % 32 & 1 ? block.offered[partner] : NAN;
+  value = mask >> partner % 32 & 1 ? block.offered[partner] : ~0u;  // a NaN
   __syncwarp(mask);
   return value;
 }
@@ -103,7 +114,9 @@ cudaError_t run_grid(const cudaLaunchConfig_t& config, const std::function<void(
   block.body = &thread;
   for (int64_t b = 0; b < int64_t{grid.x} * grid.y * grid.z; ++b) {
     blockIdx = dim3(b % grid.x, b / grid.x % grid.y, b / grid.x / grid.y);
-    if (!run_block(threads)) return kDeadlock;
+    if (run_block(threads)) continue;
+    block.started = 0;  // the fibres are stuck
+    return kDeadlock;
   }
   return cudaSuccess;
 }

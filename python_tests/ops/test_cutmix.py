@@ -43,3 +43,13 @@ def test_weights_get_a_gradient_in_rows_without_a_box(device):
     (grad,) = torch.autograd.grad(cutmix(x, index, weights.requires_grad_(), boxes).sum(), weights)
     assert not grad[0].any()
     torch.testing.assert_close(grad[1], x.sum((1, 2))[index[1]])
+
+
+def test_a_row_without_a_box_leaves_out_a_term_of_weight_zero(backend):
+    x, grad = torch.randn(2, 2, 4, 8, device=backend)
+    x[0], grad[1] = torch.nan, torch.nan
+    index = torch.tensor([[0, 1], [1, 0]], device=backend)
+    weights = torch.tensor([[1.0, 0.0]] * 2, device=backend)
+    out = cutmix(x.requires_grad_(), index, weights, index.new_zeros(2, 4))
+    assert torch.equal(out[1], x[1])
+    assert torch.equal(torch.autograd.grad(out, x, grad)[0][0], grad[0])

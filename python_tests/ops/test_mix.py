@@ -113,3 +113,22 @@ def test_backward_is_bit_identical_over_100_runs(device):
     for _ in range(100):
         again = torch.autograd.grad(out, (x, weights), grad, retain_graph=True)
         assert all(map(torch.equal, first, again))
+
+
+@pytest.mark.parametrize("fold", [2, 3, 6])
+@pytest.mark.parametrize("length", [3, 512, 515])
+@pytest.mark.parametrize("bad", [torch.nan, -torch.inf])
+def test_a_term_of_weight_zero_is_left_out(backend, fold, length, bad):
+    x, grad = torch.randn(2, 3, length, device=backend)
+    index = torch.tensor([[row] + [0] * (fold - 1) for row in range(3)], device=backend)
+    weights = (torch.arange(fold, device=backend) == 0).float().repeat(3, 1).requires_grad_()
+    out = mix(x.requires_grad_(), index, weights)
+    expected = (grad[:, None] * x[index]).sum(2)
+    torch.testing.assert_close(torch.autograd.grad(out, weights, grad)[0], expected)
+
+    x, grad[2] = x.detach().index_fill(0, index[0, :1], bad).requires_grad_(), bad
+    assert torch.equal(reference.mix(x, index, weights)[1:], x[1:])
+    for factors in weights, weights.detach():
+        out = mix(x, index, factors)
+        assert torch.equal(out[1:], x[1:])
+        assert torch.equal(torch.autograd.grad(out, x, grad)[0][:2], grad[:2])

@@ -137,3 +137,23 @@ def test_manual_seed_repeats_and_calls_differ(device):
     torch.manual_seed(0)
     assert torch.equal(noisy_copies(x, 1, 1), first)
     assert not torch.equal(first, second)
+
+
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+@pytest.mark.parametrize("row", [(3, 2, 2), (3, 20, 30)])
+@pytest.mark.parametrize("std_row", [(1, 1, 1), (3, 1, 1), None])
+def test_a_std_for_each_sample(backend, layout, row, std_row):
+    x, key = h.random_data((7, *row), torch.float32, backend, layout), h.key_of(3, backend)
+    std = torch.rand(7, *std_row or row, device=backend, requires_grad=True)
+    out = noisy_copies(x, 2, std, key, original=False).unflatten(0, (2, 7))
+    expected = x + std * noisy_copies(0 * x, 2, 1.0, key, original=False).unflatten(0, (2, 7))
+    torch.testing.assert_close(out, expected)
+    torch.testing.assert_close(reference.noisy_copies(x, 2, std, key)[7:], out.flatten(0, 1))
+    grad = torch.randn_like(out)
+    grads = [torch.autograd.grad(y, std, grad) for y in (out, expected)]
+    torch.testing.assert_close(*grads, rtol=1e-5, atol=1e-5 * x[0].numel() ** 0.5)
+
+
+def test_a_vector_std_is_a_rows_even_where_it_could_be_the_samples(device):
+    out = noisy_copies(torch.zeros(2, 2, device=device), 1, torch.tensor([0.0, 1.0], device=device))
+    assert (out[2:] != 0).tolist() == [[False, True]] * 2

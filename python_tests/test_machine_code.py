@@ -1,0 +1,34 @@
+"""The hot loops of the CUDA kernels stay as short as those that were tuned."""
+
+import pytest
+
+from adamix_ext import _C, binaries
+from bench import machine_code
+
+pytestmark = pytest.mark.skipif(
+    not (
+        _C.cuda_version.startswith("13.0.")
+        and "9.0" in _C.cuda_architectures
+        and machine_code.disassembler_path()
+    ),
+    reason="the budgets are for nvcc 13.0 and sm_90, and need cuobjdump",
+)
+
+
+def test_hot_loops_keep_their_budgets():
+    kernels = machine_code.read_kernels(binaries.kernel_library("cuda"))
+    broken = [
+        f"{name}, {dtype}: {len(kernel.hot_loop())} instructions of {most}, "
+        f"{kernel.loads_in_flight()} loads in flight of {budget.loads}, spills: {kernel.spills()}"
+        for name, budget in machine_code.BUDGETS.items()
+        for dtype, kernel, most in zip(
+            machine_code.TYPES,
+            machine_code.budgeted(kernels, budget),
+            budget.instructions,
+            strict=True,
+        )
+        if len(kernel.hot_loop()) > most
+        or kernel.loads_in_flight() < budget.loads
+        or kernel.spills()
+    ]
+    assert not broken
