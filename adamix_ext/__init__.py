@@ -14,6 +14,7 @@ from adamix_ext.ops.mix_cross_entropy import mix_cross_entropy
 from adamix_ext.ops.noisy_copies import noisy_copies
 from adamix_ext.ops.sample_gamma import sample_gamma
 from adamix_ext.ops.sample_plan import sample_cutmix_plan, sample_plan
+from adamix_ext.ops.soft_cross_entropy import soft_cross_entropy
 from adamix_ext.ops.soft_labels import soft_labels
 
 __all__ = [
@@ -27,5 +28,6 @@ __all__ = [
     "sample_cutmix_plan",
     "sample_gamma",
     "sample_plan",
+    "soft_cross_entropy",
     "soft_labels",
 ]

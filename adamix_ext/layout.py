@@ -1,5 +1,7 @@
 """The dtypes and memory formats of results. csrc/host/tensor.cpp must agree."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -16,14 +18,47 @@ def is_channels_last(x: Tensor) -> bool:
     return bool(spatial) and all(stride > x.stride(1) for stride in spatial)
 
 
+def empty_scores(like: Tensor, shape: Sequence[int], classes_last: bool) -> Tensor:
+    """An uninitialised (B, C, ...) of the dtype and on the device of `like`."""
+    if not classes_last:
+        return like.new_empty(shape)
+    return like.new_empty((shape[0], *shape[2:], shape[1])).movedim(-1, 1).detach()
+
+
 def empty_rows(like: Tensor, rows: int, channels_last: bool) -> Tensor:
     """An uninitialised tensor of `rows` rows, each shaped as those of `like`."""
-    if not channels_last:
-        return like.new_empty((rows, *like.shape[1:]))
-    return like.new_empty((rows, *like.shape[2:], like.size(1))).movedim(-1, 1).detach()
+    return empty_scores(like, (rows, *like.shape[1:]), channels_last)
 
 
 def in_layout_of(result: Tensor, x: Tensor) -> Tensor:
-    if is_channels_last(x):
-        return result.movedim(1, -1).contiguous().movedim(-1, 1)
-    return result.contiguous()
+    return to_channels_last(result) if is_channels_last(x) else result.contiguous()
+
+
+def to_channels_last(x: Tensor) -> Tensor:
+    """(B, C, ...) with the channels or classes of a position side by side in memory."""
+    return x.movedim(1, -1).contiguous().movedim(-1, 1)
+
+
+def may_overlap_itself(x: Tensor) -> bool:
+    """It doesn't if each axis steps over all that the finer axes cover."""
+    covered = 0
+    for stride, size in sorted(zip(x.stride(), x.shape, strict=True)):
+        if size > 1 and stride <= covered:
+            return x.numel() > 0
+        covered += (size - 1) * stride
+    return False
+
+
+def copy_into(out: Tensor, result: Tensor) -> Tensor:
+    """The `out=` form of an op, with the kernels' refusals."""
+    if result.shape != out.shape or result.dtype != out.dtype:
+        raise ValueError(
+            f"adamix: out must be {result.dtype} of shape {tuple(result.shape)}, "
+            f"got {out.dtype} of shape {tuple(out.shape)}"
+        )
+    if may_overlap_itself(out):
+        raise ValueError(
+            "adamix: out must not be an expanded view, or one whose elements share memory, "
+            f"got strides {out.stride()} for shape {tuple(out.shape)}"
+        )
+    return out.copy_(result)

@@ -42,3 +42,44 @@ def normals(words: Words) -> Tensor:
     ).sqrt()
     angle = torch.stack((b, d), -1).double() * (2 * math.pi * 2.0**-32)
     return torch.stack((radius * angle.cos(), radius * angle.sin()), -1).flatten(-2)
+
+
+def permutation(n: int, key: Tensor) -> Tensor:
+    """The keyed Feistel network of csrc/common/permutation.h, at every place below `n`."""
+    bits = max((n - 1).bit_length(), 4)
+    low_bits, high_bits = bits // 2, bits - bits // 2
+    keys = draw(key, PERMUTATION, key.new_zeros(()))
+
+    def scramble(value: Tensor, round_key: Tensor, width: int) -> Tensor:
+        value = (value ^ round_key) * 0x85EBCA6B & _WORD
+        return ((value ^ value >> 15) * 0xC2B2AE35 & _WORD) >> 32 - width
+
+    places = torch.arange(1 << bits, device=key.device)
+    high, low = places >> low_bits, places & (1 << low_bits) - 1
+    for offset in range(0, 3 * 0x9E3779B9, 0x9E3779B9):
+        for first, second in keys[:2], keys[2:]:
+            high = high ^ scramble(low, first + offset, high_bits)
+            low = low ^ scramble(high, second + offset, low_bits)
+    # A value of n or more goes through the network again. Each step here doubles the passes.
+    values = high << low_bits | low
+    for _ in range(bits):
+        values = torch.where(values >= n, values[values], values)
+    swap = (keys[0] ^ keys[3] >> 31) & int(n > 1 and n % 2)
+    return values[torch.where(places < 2, places ^ swap, places)[:n]]
+
+
+def scaled_log_gamma(alpha: Tensor, key: Tensor, rows: Tensor, columns: int) -> Tensor:
+    """(rows, columns) of the variates of csrc/common/sample_plan.h, for `alpha` (rows, 1)."""
+    # Over 95% of attempts are accepted, so all of these fail in one draw of 10^10.
+    attempts = torch.arange(8, device=key.device)[:, None, None]
+    words = draw(key, DIRICHLET, rows[:, None], torch.arange(columns, device=key.device), attempts)
+    d = (torch.where(alpha < 1, alpha + 1, alpha) - 1 / 3).double()
+    t = (normals(words)[..., 0] / (3 * d.sqrt())).clamp(min=-0.999999)
+    log_root, square = (1 + t).float().log(), t.square()
+    remainder = torch.where(
+        square < 1e-3, square.square() * (0.2 * t - 0.25), t.log1p() - t + square * (0.5 - t / 3)
+    )
+    accepted = uniform(words[2]).log() < 3 * remainder * d
+    boosted = 3 * alpha * log_root + uniform(words[3]).log()
+    first = accepted.byte().argmax(0, keepdim=True)
+    return torch.where(alpha < 1, boosted, 3 * log_root).gather(0, first)[0]

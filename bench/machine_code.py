@@ -41,8 +41,10 @@ BUDGETS = {
     "noisy_copies, gradient to x: a pack of four copies": Budget(
         r"noise_backward_kernel<T, true, false>", (60, 105), 4
     ),
-    "the loss: two packs": Budget(r"loss_kernel<T, false>", (80, 145), 2),
-    "the loss, backward: two packs": Budget(r"loss_backward_kernel<T, true>", (90, 175), 2),
+    "the loss: two packs": Budget(r"loss_kernel<T, AdjacentClasses<T>, false>", (80, 145), 2),
+    "the loss, backward: two packs": Budget(
+        r"loss_backward_kernel<T, AdjacentClasses<T>, true>", (90, 175), 2
+    ),
     "soft_labels: two packs": Budget(r"soft_labels_kernel<T>", (20, 20), 0),
 }
 TYPES = "float", "BFloat16"

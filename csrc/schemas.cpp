@@ -3,31 +3,35 @@
 
 STABLE_TORCH_LIBRARY(adamix, m) {
   m.def("_mix(Tensor x, Tensor index, Tensor weights) -> Tensor");
-  m.def("_mix_into(Tensor x, Tensor index, Tensor weights, Tensor(a!) target) -> ()");
+  m.def("_mix_into(Tensor x, Tensor index, Tensor weights, Tensor(a!) into) -> ()");
   m.def(
       "_mix_backward(Tensor grad, Tensor? x, Tensor index, Tensor weights, SymInt sources, "
       "bool channels_last, bool to_x) -> (Tensor, Tensor)");
   m.def("_cutmix(Tensor x, Tensor index, Tensor weights, Tensor boxes) -> Tensor");
   m.def(
-      "_cutmix_into(Tensor x, Tensor index, Tensor weights, Tensor boxes, Tensor(a!) target) -> "
+      "_cutmix_into(Tensor x, Tensor index, Tensor weights, Tensor boxes, Tensor(a!) into) -> "
       "()");
   m.def(
       "_cutmix_backward(Tensor grad, Tensor index, Tensor weights, Tensor boxes, SymInt sources, "
       "bool channels_last) -> Tensor");
   m.def(
-      "_soft_labels(Tensor labels, Tensor index, Tensor weights, SymInt num_classes, "
-      "float smoothing, int ignore_index) -> Tensor");
+      "_soft_labels(Tensor labels, Tensor index, Tensor weights, Tensor? boxes, "
+      "SymInt num_classes, float smoothing, int ignore_index) -> Tensor");
   m.def(
       "_soft_labels_backward(Tensor grad, Tensor labels, Tensor index, Tensor weights, "
-      "float smoothing, int ignore_index) -> Tensor");
+      "Tensor? boxes, float smoothing, int ignore_index) -> Tensor");
   m.def(
       "_mix_cross_entropy(Tensor logits, Tensor labels, Tensor index, Tensor weights, "
-      "float smoothing, int ignore_index, int reduction, Tensor? class_weight) -> (Tensor, "
-      "Tensor)");
+      "Tensor? boxes, Tensor? class_weight, float smoothing, int ignore_index, int reduction) -> "
+      "(Tensor, Tensor)");
   m.def(
       "_mix_cross_entropy_backward(Tensor grad, Tensor stats, Tensor logits, Tensor labels, "
-      "Tensor index, Tensor weights, float smoothing, int ignore_index, int reduction, "
-      "Tensor? class_weight, bool to_logits, bool to_weights) -> (Tensor, Tensor)");
+      "Tensor index, Tensor weights, Tensor? boxes, Tensor? class_weight, float smoothing, "
+      "int ignore_index, int reduction, bool to_logits, bool to_weights) -> (Tensor, Tensor)");
+  m.def("_soft_cross_entropy(Tensor logits, Tensor target, int reduction) -> (Tensor, Tensor)");
+  m.def(
+      "_soft_cross_entropy_backward(Tensor grad, Tensor stats, Tensor logits, Tensor target, "
+      "int reduction) -> Tensor");
   m.def(
       "_noisy_copies(Tensor x, SymInt copies, Tensor? std_tensor, float std, Tensor key, "
       "bool original, SymInt first_copy, Tensor? row_ids, float mean, float low, float high) -> "
@@ -44,12 +48,12 @@ STABLE_TORCH_LIBRARY(adamix, m) {
   m.def("_fold_weights(Tensor gammas) -> Tensor");
   m.def("_fold_weights_backward(Tensor grad, Tensor gammas) -> Tensor");
   m.def(
-      "_sample_plan(SymInt n, int fold, float alpha, Tensor key, bool per_sample, float prob) "
-      "-> (Tensor, Tensor)");
+      "_sample_plan(SymInt n, int fold, float alpha, Tensor key, bool per_sample, float prob, "
+      "Tensor? prob_scale) -> (Tensor, Tensor)");
   m.def(
       "_sample_cutmix_plan(SymInt n, SymInt height, SymInt width, float alpha, Tensor key, "
-      "bool per_sample, float prob, float mixup_alpha, float cutmix_prob) -> (Tensor, Tensor, "
-      "Tensor)");
+      "bool per_sample, float prob, float mixup_alpha, float cutmix_prob, SymInt depth, "
+      "int cut_axes, Tensor? prob_scale) -> (Tensor, Tensor, Tensor)");
   m.def(
       "_load_batch(Tensor images, Tensor rows, Tensor mean, Tensor std, Tensor? key, int pad, "
       "bool flip, ScalarType dtype) -> Tensor");

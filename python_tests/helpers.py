@@ -61,6 +61,12 @@ def random_plan(sources, rows, fold, device, index_type=torch.int64, dtype=torch
     return index.to(device), torch.randn(rows, fold).softmax(1).to(device, dtype)
 
 
+def random_boxes(rows, size, device, dtype=torch.int32):
+    """Some are empty, and some reach outside."""
+    edges = [torch.randint(-1, extent + 2, (rows, 2), dtype=dtype).sort().values for extent in size]
+    return torch.stack(edges, 2).flatten(1).to(device)
+
+
 def assert_accurate(got, plain, exact):
     """`got` may be off float64 by four times what plain PyTorch is in that dtype, plus rounding."""
     assert (got.shape, got.dtype, got.device) == (plain.shape, plain.dtype, plain.device)

@@ -24,11 +24,12 @@ def cutmix(
     that switches between CutMix and MixUp, and the same plan mixes its labels.
 
     Args:
-        x: (N, ..., H, W) floating or uint8.
+        x: (N, ...) floating or uint8.
         index: (B, 2) source rows.
         weights: (B, 2).
-        boxes: (B, 4) top, left, bottom and right; the last two are exclusive.
-        out: (B, ..., H, W) to write into; it may be `x` itself.
+        boxes: (B, 2), (B, 4) or (B, 6), to cut the last one, two or three axes: the starts, then
+            the exclusive ends. For images, that is top, left, bottom and right.
+        out: (B, ...) to write into; it may be `x` itself.
     """
     if out is not None:
         return routing.write_into(out, cutmix, _forward_into, x, index, weights, boxes)

@@ -1,21 +1,23 @@
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from adamix_ext import reference
-from adamix_ext.layout import accumulation_type
+from adamix_ext.layout import accumulation_type, empty_scores
 from adamix_ext.ops import routing
+from adamix_ext.ops.soft_labels import fake_grad_weights, sum_positions
 
 # As in csrc/common/mix_cross_entropy.h.
-_REDUCTIONS = ("none", "mean", "sum")
+REDUCTIONS = ("none", "mean", "sum", "row_mean")
 _STATS_WIDTH = 6
 
 
 @routing.public_op(
     "mix_cross_entropy(Tensor logits, Tensor labels, Tensor index, Tensor weights, "
     'float smoothing=0.0, int ignore_index=-100, str reduction="mean", '
-    "Tensor? class_weight=None) -> Tensor"
+    "Tensor? class_weight=None, Tensor? boxes=None) -> Tensor"
 )
 def mix_cross_entropy(
     logits: Tensor,
@@ -26,6 +28,7 @@ def mix_cross_entropy(
     ignore_index: int = -100,
     reduction: str = "mean",
     class_weight: Tensor | None = None,
+    boxes: Tensor | None = None,
 ) -> Tensor:
     """Cross-entropy against `soft_labels(labels, index, weights, ...)`, without building them.
 
@@ -33,59 +36,73 @@ def mix_cross_entropy(
     ignored, and is 0 where that is 0. The loss is float32, or float64 for float64 logits.
 
     Args:
-        logits: (B, C); it gets a gradient.
-        labels: (N,) class indices.
+        logits: (B, C, ...); it gets a gradient.
+        labels: (N, ...) class indices: one for a sample, or for each pixel, frame or token.
         index: (B, k) source rows.
         weights: (B, k); it gets a gradient.
-        reduction: "mean", "sum" or "none".
+        reduction: "mean", "sum" or "none", which gives (B, ...).
         class_weight: (C,), or (B, C) for a row of its own for each mix.
+        boxes: as in `cutmix`, so that a label for each position follows the cut.
     """
-    if reduction not in _REDUCTIONS:
-        raise ValueError(f"adamix: reduction must be one of {_REDUCTIONS}, got {reduction!r}")
-    inputs = logits, labels, index, weights, smoothing, ignore_index
+    if reduction not in REDUCTIONS[:3]:
+        raise ValueError(f"adamix: reduction must be one of {REDUCTIONS[:3]}, got {reduction!r}")
+    tensors = logits, labels, index, weights
     if routing.transformed() or (class_weight is not None and routing.needs_grad(class_weight)):
-        return reference.mix_cross_entropy(*inputs, reduction, class_weight)
+        options = smoothing, ignore_index, reduction
+        return reference.mix_cross_entropy(*tensors, *options, class_weight, boxes)
+    inputs = *tensors, boxes, class_weight, smoothing, ignore_index, REDUCTIONS.index(reduction)
     if routing.needs_grad(logits, weights):
-        return _MixCrossEntropy.apply(*inputs, _REDUCTIONS.index(reduction), class_weight)
-    return _forward(*inputs, _REDUCTIONS.index(reduction), class_weight)[0]
+        return _MixCrossEntropy.apply(*inputs)
+    return _forward(*inputs)[0]
 
 
 class _MixCrossEntropy(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> Tensor:
         loss, stats = _forward(*inputs)
-        ctx.save_for_backward(stats, *inputs[:4], inputs[7])
-        ctx.options = inputs[4:7]
+        *tensors, smoothing, ignore_index, reduction = inputs
+        ctx.save_for_backward(stats, *tensors)
+        ctx.options = smoothing, ignore_index, reduction
         return loss
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        stats, logits, labels, index, weights, class_weight = ctx.saved_tensors
-        to_logits, to_weights = ctx.needs_input_grad[0], ctx.needs_input_grad[3]
+        stats, *tensors = ctx.saved_tensors
+        to_logits, _labels, _index, to_weights, *others = ctx.needs_input_grad
         if routing.backward_is_differentiated():
+            logits, labels, index, weights, boxes, class_weight = tensors
             smoothing, ignore_index, reduction = ctx.options
-            options = smoothing, ignore_index, _REDUCTIONS[reduction], class_weight
-            grads = routing.reference_gradients(
+            options = smoothing, ignore_index, REDUCTIONS[reduction], class_weight, boxes
+            grad_logits, grad_weights = routing.reference_gradients(
                 lambda z, w: reference.mix_cross_entropy(z, labels, index, w, *options),
                 grad,
                 logits,
                 weights,
             )
         else:
-            inputs = logits, labels, index, weights, *ctx.options, class_weight
-            grads = _backward(grad, stats, *inputs, to_logits, to_weights)
-        grad_logits, grad_weights = (
-            grads[0] if to_logits else None,
-            grads[1] if to_weights else None,
+            grad_logits, grad_weights = _backward(
+                grad, stats, *tensors, *ctx.options, to_logits, to_weights
+            )
+            grad_weights = sum_positions(grad_weights) if to_weights else grad_weights
+        return (
+            grad_logits if to_logits else None,
+            None,
+            None,
+            grad_weights if to_weights else None,
+            *(None for _ in others),
         )
-        return grad_logits, None, None, grad_weights, None, None, None, None
 
 
-def _fake_forward(logits: Tensor, *inputs: Any) -> tuple[Tensor, Tensor]:
-    *_, reduction, _class_weight = inputs
-    rows, dtype = logits.size(0), accumulation_type(logits.dtype)
-    loss = logits.new_empty((rows,) if _REDUCTIONS[reduction] == "none" else (), dtype=dtype)
-    return loss, loss.new_empty(rows + 1, _STATS_WIDTH)
+def fake_forward(logits: Tensor, *inputs: Any) -> tuple[Tensor, Tensor]:
+    *_, reduction = inputs
+    places = logits.size(0), *logits.shape[2:]
+    dtype = accumulation_type(logits.dtype)
+    loss = logits.new_empty(places if REDUCTIONS[reduction] == "none" else (), dtype=dtype)
+    return loss, loss.new_empty(math.prod(places) + 1, _STATS_WIDTH)
+
+
+def fake_grad_logits(logits: Tensor) -> Tensor:
+    return empty_scores(logits, logits.shape, classes_last=logits.stride(1) == 1)
 
 
 def _fake_backward(
@@ -93,12 +110,10 @@ def _fake_backward(
 ) -> tuple[Tensor, Tensor]:
     *_, to_logits, to_weights = options
     return (
-        logits.new_empty(logits.shape if to_logits else (0,)),
-        logits.new_empty(
-            index.shape if to_weights else (0,), dtype=accumulation_type(logits.dtype)
-        ),
+        fake_grad_logits(logits) if to_logits else logits.new_empty(0),
+        fake_grad_weights(logits, labels, index) if to_weights else stats.new_empty(0),
     )
 
 
-_forward = routing.kernel("_mix_cross_entropy", _fake_forward)
+_forward = routing.kernel("_mix_cross_entropy", fake_forward)
 _backward = routing.kernel("_mix_cross_entropy_backward", _fake_backward, lead="logits")

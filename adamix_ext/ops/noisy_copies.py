@@ -114,8 +114,8 @@ class _NoisyCopies(torch.autograd.Function):
             by_row = len(ctx.std_shape) == grad.dim() and bool(ctx.std_shape[0] != 1)
             wanted = to_x, to_std, by_row
             grad_x, grad_std = _backward(grad, rows, copies, *part, channels_last, *wanted)
-        grad_std = grad_std.sum_to_size(ctx.std_shape) if to_std else None
-        return grad_x if to_x else None, grad_std, None, None
+        summed = grad_std.sum_to_size(ctx.std_shape) if to_std else None
+        return grad_x if to_x else None, summed, None, None
 
 
 def _fake_forward(

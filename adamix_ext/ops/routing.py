@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
@@ -14,6 +14,7 @@ from torch.compiler import is_dynamo_compiling
 
 import adamix_ext.binaries  # noqa: F401  (defines the private ops)
 from adamix_ext import private_torch
+from adamix_ext.layout import copy_into
 from adamix_ext.private_torch import any_requires_grad, functorch_is_active
 
 P = ParamSpec("P")
@@ -23,7 +24,7 @@ _library = torch.library.Library("adamix", "FRAGMENT")
 
 
 # How the host code names these arguments.
-_NAMES = {"std_tensor": "std", "target": "out"}
+_NAMES = {"std_tensor": "std", "into": "out"}
 _FAILED_ALLOCATION = re.compile(r"adamix: cannot allocate (\d+) bytes on (\S+)")
 
 
@@ -47,14 +48,14 @@ def kernel(name: str, fake: Callable[..., Any], lead: str | None = None) -> Call
     names = [_NAMES.get(name, name) for name in private_torch.argument_names(op)]
 
     def checked_fake(*arguments: Any) -> Any:
-        _expect_one_device(dict(zip(names, arguments, strict=True)), lead)
+        _expect_one_device(zip(names, arguments, strict=True), lead)
         return fake(*arguments)
 
     def call(*arguments: Any) -> Any:
         try:
             return op(*arguments)
         except RuntimeError as error:
-            _explain_failed_allocation(error)
+            explain_failed_allocation(error)
             raise
 
     torch.library.register_fake(op, checked_fake, lib=_library)
@@ -63,8 +64,8 @@ def kernel(name: str, fake: Callable[..., Any], lead: str | None = None) -> Call
     return call
 
 
-def _expect_one_device(arguments: dict[str, Any], lead: str | None) -> None:
-    devices = {name: x.device for name, x in arguments.items() if isinstance(x, Tensor)}
+def _expect_one_device(arguments: Iterable[tuple[str, Any]], lead: str | None) -> None:
+    devices = {name: x.device for name, x in arguments if isinstance(x, Tensor)}
     lead = lead or next(iter(devices))
     for name, device in devices.items():
         if device != devices[lead]:
@@ -73,7 +74,7 @@ def _expect_one_device(arguments: dict[str, Any], lead: str | None) -> None:
             )
 
 
-def _explain_failed_allocation(error: RuntimeError) -> None:
+def explain_failed_allocation(error: RuntimeError) -> None:
     """The stable ABI hides why an allocation failed. Asked again from here, PyTorch says why."""
     if not (failed := _FAILED_ALLOCATION.match(str(error))):
         return
@@ -146,10 +147,4 @@ def write_into(
         into(*inputs, out)
         torch.autograd.graph.increment_version(out)
         return out
-    result = functional(*inputs)
-    if result.shape != out.shape or result.dtype != out.dtype:
-        raise ValueError(
-            f"adamix: out must be {result.dtype} of shape {tuple(result.shape)}, "
-            f"got {out.dtype} of shape {tuple(out.shape)}"
-        )
-    return out.copy_(result)
+    return copy_into(out, functional(*inputs))

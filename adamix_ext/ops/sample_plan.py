@@ -9,7 +9,7 @@ from adamix_ext.ops.keys import new_key
 
 @routing.public_op(
     "sample_plan(SymInt n, int fold, float alpha, Tensor? key=None, *, bool per_sample=True, "
-    "float prob=1.0) -> (Tensor, Tensor)"
+    "float prob=1.0, Tensor? prob_scale=None) -> (Tensor, Tensor)"
 )
 def sample_plan(
     n: int,
@@ -19,6 +19,7 @@ def sample_plan(
     *,
     per_sample: bool = True,
     prob: float = 1.0,
+    prob_scale: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """A MixUp plan for `n` rows: int64 `index` and float32 `weights`, both (n, fold).
 
@@ -29,14 +30,16 @@ def sample_plan(
         key: one int64, whose device the plan takes; drawn on the default device if None.
         per_sample: whether each row has weights of its own, or all share one draw.
         prob: the chance that a draw mixes at all; otherwise its weights are (1, 0, ...).
+        prob_scale: a tensor of no dimensions that multiplies `prob`. The kernel reads it, so it can
+            change under torch.compile and in a CUDA graph.
     """
-    return _plan(n, fold, alpha, new_key() if key is None else key, per_sample, prob)
+    return _plan(n, fold, alpha, new_key() if key is None else key, per_sample, prob, prob_scale)
 
 
 @routing.public_op(
     "sample_cutmix_plan(SymInt n, SymInt height, SymInt width, float alpha, Tensor? key=None, *, "
-    "bool per_sample=True, float prob=1.0, float mixup_alpha=1.0, float cutmix_prob=1.0) "
-    "-> (Tensor, Tensor, Tensor)"
+    "bool per_sample=True, float prob=1.0, float mixup_alpha=1.0, float cutmix_prob=1.0, "
+    "SymInt depth=1, int cut_axes=2, Tensor? prob_scale=None) -> (Tensor, Tensor, Tensor)"
 )
 def sample_cutmix_plan(
     n: int,
@@ -49,17 +52,22 @@ def sample_cutmix_plan(
     prob: float = 1.0,
     mixup_alpha: float = 1.0,
     cutmix_prob: float = 1.0,
+    depth: int = 1,
+    cut_axes: int = 2,
+    prob_scale: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """A fold-2 `sample_plan` with int32 `boxes` (n, 4), for `cutmix`.
+    """A fold-2 `sample_plan` with int32 `boxes` (n, 2 · cut_axes), for `cutmix`.
 
     A box has a Beta(alpha, alpha) share of the area and a uniform centre, and is clipped to the
-    image. Its row's weights are the shares that remain.
+    image. It spans an axis of length 1 whole. Its row's weights are the shares that remain.
 
     Args:
         cutmix_prob: the chance that a draw gets a box; otherwise it is MixUp with `mixup_alpha`.
+        cut_axes: how many of (depth, height, width) are cut, from the last. The others must be 1.
     """
     key = new_key() if key is None else key
-    return _cutmix_plan(n, height, width, alpha, key, per_sample, prob, mixup_alpha, cutmix_prob)
+    chances = per_sample, prob, mixup_alpha, cutmix_prob
+    return _cutmix_plan(n, height, width, alpha, key, *chances, depth, cut_axes, prob_scale)
 
 
 def _fake_plan(n: int, fold: int, alpha: float, key: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
@@ -67,9 +75,10 @@ def _fake_plan(n: int, fold: int, alpha: float, key: Tensor, *_: Any) -> tuple[T
 
 
 def _fake_cutmix_plan(
-    n: int, height: int, width: int, alpha: float, key: Tensor, *_: Any
+    n: int, height: int, width: int, alpha: float, key: Tensor, *options: Any
 ) -> tuple[Tensor, ...]:
-    return *_fake_plan(n, 2, alpha, key), key.new_empty(n, 4, dtype=torch.int32)
+    *_, cut_axes, _prob_scale = options
+    return *_fake_plan(n, 2, alpha, key), key.new_empty(n, 2 * cut_axes, dtype=torch.int32)
 
 
 _plan = routing.kernel("_sample_plan", _fake_plan)

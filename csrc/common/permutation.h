@@ -20,7 +20,10 @@ class Permutation {
   // `position` must be below n.
   template <class Math, class U = typename Math::U>
   ADAMIX_SHARED U at(U position) const {
-    U value = shuffle(position);
+    // The network makes only even permutations, and a circle of odd length keeps that bias. So
+    // half of the keys swap its first two places.
+    const uint32_t swap = n_ > 1 ? n_ & (keys_.a ^ keys_.d >> 31) & 1 : 0;
+    U value = shuffle<U>(position < 2 ? position ^ swap : position);
     while (Math::any(value >= n_)) value = value >= n_ ? shuffle(value) : value;
     return value;
   }

@@ -34,13 +34,15 @@ struct SamplePlanArgs {
   const int64_t* key;
   bool per_sample;  // otherwise all rows share row 0's weights and box
   float alpha;
-  float prob;  // that a row is mixed at all
+  float prob;               // that a row is mixed at all
+  const float* prob_scale;  // multiplies prob; or null
   float cutmix_alpha;
   float cutmix_prob;  // that a mixed row gets a box
-  int64_t height, width;
-  int64_t* index;  // (rows, fold)
-  float* weights;  // (rows, fold)
-  int32_t* boxes;  // (rows, 4), or null
+  int cut_axes;
+  int64_t sizes[3];  // of the axes that are cut
+  int64_t* index;    // (rows, fold)
+  float* weights;    // (rows, fold)
+  int32_t* boxes;    // (rows, 2 * cut_axes), or null
 
   template <class T, class Lanes>
   ADAMIX_SHARED void run(const Lanes& lanes) const {
@@ -49,7 +51,7 @@ struct SamplePlanArgs {
     write_index(lanes);
     const auto ids = per_sample ? lanes.ids() : typename Math::U{};
     const auto choice = draw<Math>(*key, Stream::Choice, ids);
-    const auto mixed = uniform<Math>(choice.a) < prob;
+    const auto mixed = uniform<Math>(choice.a) < (prob_scale ? prob * *prob_scale : prob);
     const auto cut = uniform<Math>(choice.b) < cutmix_prob;
     const F concentration = cut ? F{} + cutmix_alpha : F{} + alpha;
 
@@ -70,7 +72,10 @@ struct SamplePlanArgs {
       const F unmixed = F{} + (j == 0 ? 1.0f : 0.0f);
       lanes.store(weights + j, fold, mixed ? lanes.load(weights + j, fold) / total : unmixed);
     }
-    if (boxes) write_box(lanes, cut, uniform<Math>(choice.c), uniform<Math>(choice.d));
+    if (!boxes) return;
+    const auto third = cut_axes == 3 ? draw<Math>(*key, Stream::Choice, ids, 1).a : choice.c;
+    const F centres[] = {uniform<Math>(third), uniform<Math>(choice.c), uniform<Math>(choice.d)};
+    write_box(lanes, cut, centres);
   }
 
  private:
@@ -90,29 +95,40 @@ struct SamplePlanArgs {
     }
   }
 
-  // A box with the partner's share of the area, clipped; the weights then follow its true area.
+  // A box with the partner's share of the volume, clipped; the weights then follow its true share.
   template <class Lanes, class Mask, class F>
-  ADAMIX_SHARED void write_box(const Lanes& lanes, Mask cut, F centre_y, F centre_x) const {
+  ADAMIX_SHARED void write_box(const Lanes& lanes, Mask cut, const F (&centres)[3]) const {
     using Math = typename Lanes::Math;
     const F own = lanes.load(weights, 2), partner = lanes.load(weights + 1, 2);
-    const F side = cut ? Math::sqrt(partner) : F{};
-    const F share = write_edges(lanes, 0, height, side, centre_y) *
-                    write_edges(lanes, 1, width, side, centre_x);
+    int long_axes = 0;
+    for (int axis = 0; axis < 3; ++axis) long_axes += axis < cut_axes && sizes[axis] > 1;
+    F side = long_axes == 2 ? Math::sqrt(partner) : partner;
+    if (long_axes == 3) side = Math::exp(Math::log(larger<F>(partner, F{} + 1e-30f)) * (1.0f / 3));
+    side = cut ? side : F{};
+    F share = F{} + 1.0f;
+    ADAMIX_UNROLL
+    for (int from_end = 3; from_end > 0; --from_end) {
+      const int axis = cut_axes - from_end;
+      if (axis < 0) continue;
+      // An axis of length 1 is spanned whole, or no box would ever hold anything.
+      const F extent = sizes[axis] == 1 && long_axes > 0 ? F{} + 1.0f : side;
+      share *= write_edges(lanes, axis, extent, centres[3 - from_end]);
+    }
     lanes.store(weights, 2, cut ? 1.0f - share : own);
     lanes.store(weights + 1, 2, cut ? share : partner);
   }
 
   // Returns the share of the axis that the box covers.
   template <class Lanes, class F>
-  ADAMIX_SHARED F write_edges(const Lanes& lanes, int axis, int64_t size, F side, F centre) const {
+  ADAMIX_SHARED F write_edges(const Lanes& lanes, int axis, F side, F centre) const {
     using Math = typename Lanes::Math;
     using U = typename Math::U;
-    const auto extent = static_cast<float>(size);
+    const auto extent = static_cast<float>(sizes[axis]);
     const U span = Math::truncate(side * extent), middle = Math::truncate(centre * extent);
     const U begin = middle - smaller<U>(middle, span >> 1);
-    const U end = smaller<U>(middle + ((span + 1) >> 1), U{} + static_cast<uint32_t>(size));
-    lanes.store(boxes + axis, 4, begin);
-    lanes.store(boxes + axis + 2, 4, end);
+    const U end = smaller<U>(middle + ((span + 1) >> 1), U{} + static_cast<uint32_t>(sizes[axis]));
+    lanes.store(boxes + axis, 2 * cut_axes, begin);
+    lanes.store(boxes + axis + cut_axes, 2 * cut_axes, end);
     return Math::to_float(end - begin) / extent;
   }
 };

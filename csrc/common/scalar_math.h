@@ -25,6 +25,9 @@ struct ScalarMath {
   static ADAMIX_SHARED double exp(double x) { return ::exp(x); }
   static ADAMIX_SHARED float log(float x) { return ::logf(x); }
   static ADAMIX_SHARED double log(double x) { return ::log(x); }
+  // A NaN on one side is passed over.
+  static ADAMIX_SHARED float max(float a, float b) { return ::fmaxf(a, b); }
+  static ADAMIX_SHARED double max(double a, double b) { return ::fmax(a, b); }
   static ADAMIX_SHARED F sqrt(F x) { return ::sqrtf(x); }
 
   // For x <= 0. A GPU's error grows with |x|, so only in terms that have become negligible.

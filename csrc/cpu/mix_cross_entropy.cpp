@@ -1,6 +1,4 @@
-#include "cpu/parallel.h"
-#include "cpu/peaks.h"
-#include "cpu/vector_math.h"
+#include "cpu/planar_loss.h"
 
 namespace adamix::kernels {
 namespace {
@@ -25,19 +23,26 @@ ADAMIX_SHARED Acc<T> row_max(const T* logits, int64_t classes) {
 }
 
 template <class T, bool Smoothed, class A = Acc<T>>
-ADAMIX_SHARED RowSums<A> row_sums(const CrossEntropyArgs& args, int64_t row, A max) {
-  const T* logits = args.logits.row<T>(row);
-  const A* class_weight = args.class_weight.row<A>(row);
+ADAMIX_SHARED RowSums<A> row_sums(const CrossEntropyArgs& args, Place place, A max) {
+  const T* logits = args.logits.at<T>(place);
+  const A* class_weight = args.class_weight.at<A>(place);
+  const int64_t classes = args.targets.classes;
   Vec<T> exp_sum{}, gap{}, total_weight{};
-  for_each_vector<T>(args.targets.classes, [&](int64_t at, auto lanes) {
-    const Vec<T> shifted = padded(load(logits + at, lanes) - max, lanes, A{0});
-    exp_sum += padded(VectorMath::exp(shifted), lanes, A{0});
-    if constexpr (Smoothed) {
-      const Vec<T> weight = class_weights(class_weight, at, lanes);
-      gap -= weighted(weight, shifted);
-      total_weight += weight;
-    }
-  });
+  // In blocks, or a vocabulary's worth of roundings would add up.
+  constexpr int64_t kBlock = 128 * kLanes<T>;
+  for (int64_t first = 0; first < classes; first += kBlock) {
+    Vec<T> exps{}, gaps{}, weights{};
+    for_each_vector<T>(smaller(kBlock, classes - first), [&](int64_t at, auto lanes) {
+      const Vec<T> shifted = padded(load(logits + first + at, lanes) - max, lanes, A{0});
+      exps += padded(VectorMath::exp(shifted), lanes, A{0});
+      if constexpr (Smoothed) {
+        const Vec<T> weight = class_weights(class_weight, first + at, lanes);
+        gaps -= weighted(weight, shifted);
+        weights += weight;
+      }
+    });
+    exp_sum += exps, gap += gaps, total_weight += weights;
+  }
   if (!Smoothed) return {max, sum_lanes(exp_sum), 0, 0};
   const A weight = class_weight ? sum_lanes(total_weight) : static_cast<A>(args.targets.classes);
   return {max, sum_lanes(exp_sum), sum_lanes(gap), weight};
@@ -52,12 +57,23 @@ void forward_rows(const CrossEntropyArgs args, int64_t begin, int64_t end) {
                 together = smaller(ceil_div(2048, classes), kMostRows);
   for (int64_t first = begin; first < end; first += together) {
     const int64_t count = smaller(together, end - first);
+    Place places[kMostRows];
     RowSums<Acc<T>> sums[kMostRows];
-    for (int64_t i = 0; i < count; ++i)
-      sums[i].max = row_max(args.logits.row<T>(first + i), classes);
-    for (int64_t i = 0; i < count; ++i)
-      sums[i] = row_sums<T, Smoothed>(args, first + i, sums[i].max);
-    for (int64_t i = 0; i < count; ++i) args.finish_row<T>(first + i, sums[i]);
+    Acc<T> logs[kMostRows] = {};
+    for (int64_t i = 0; i < count; ++i) {
+      places[i] = args.targets.place(first + i);
+      sums[i].max = row_max(args.logits.at<T>(places[i]), classes);
+    }
+    for (int64_t i = 0; i < count; ++i) {
+      sums[i] = row_sums<T, Smoothed>(args, places[i], sums[i].max);
+      logs[i] = sums[i].exp_sum;
+    }
+    for (int64_t i = 0; i < count; i += kLanes<T>) {
+      store(logs + i, VectorMath::log_of_sum(load(logs + i)));
+    }
+    for (int64_t i = 0; i < count; ++i) {
+      args.finish_row<T>(RowTerms<Acc<T>>(args.targets, places[i]), sums[i], logs[i]);
+    }
   }
 }
 
@@ -67,40 +83,48 @@ void backward_rows(const CrossEntropyBackwardArgs args, int64_t begin, int64_t e
   const Targets& targets = args.targets;
   Peaks<A> peaks(targets);
   for (int64_t row = begin; row < end; ++row) {
-    const RowGradient<A> gradient = args.row_gradient<A>(row);
-    for (int64_t j = 0; args.grad_weights && j < targets.plan.fold; ++j) {
-      args.write_weight<T>(row, row * targets.plan.fold + j, gradient);
+    const RowTerms<A> terms(targets, row);
+    const RowGradient<A> gradient = args.row_gradient(terms);
+    for (int64_t j = 0; args.grad_weights && j < terms.count(); ++j) {
+      args.write_weight<T>(terms, j, gradient.scale);
     }
-    if (!args.grad_logits) continue;
-    const T* logits = args.logits.row<T>(row);
-    const A* class_weight = args.class_weight.row<A>(row);
-    T* out = static_cast<T*>(args.grad_logits) + row * targets.classes;
+    if (!args.grad_logits.data) continue;
+    const T* logits = args.logits.at<T>(terms);
+    const A* class_weight = args.class_weight.at<A>(terms);
+    T* out = args.out<T>(terms);
     const auto write = [=](int64_t at, auto lanes, Vec<T> peak) {
-      const Vec<T> p = VectorMath::exp(gradient.log_probability(load(logits + at, lanes)));
-      store(out + at, gradient.at(p, class_weights(class_weight, at, lanes), peak), lanes);
+      const Vec<T> weight = class_weights(class_weight, at, lanes);
+      store(out + at, gradient.template at<VectorMath>(load(logits + at, lanes), weight, peak),
+            lanes);
     };
-    if (peaks.few()) {
+    if (peaks.few() && !args.dense()) {
       for_each_vector<T>(targets.classes,
-                         [&](int64_t at, auto lanes) { write(at, lanes, peaks.at(row, at)); });
+                         [&](int64_t at, auto lanes) { write(at, lanes, peaks.at(terms, at)); });
       continue;
     }
     for_each_vector<T>(targets.classes,
                        [&](int64_t at, auto lanes) { write(at, lanes, Vec<T>{}); });
-    peaks.for_each(row,
-                   [&](int64_t label, A mass) { args.write_peak<T>(row, label, mass, gradient); });
+    peaks.for_each(
+        terms, [&](int64_t label, A mass) { args.write_peak<T>(terms, label, mass, gradient); });
   }
 }
 
 }  // namespace
 
 void mix_cross_entropy(const CrossEntropyArgs& args, Host& host) {
-  const int64_t rows = args.targets.plan.rows;
+  const int64_t rows = args.targets.rows();
   dispatch_floating(args.dtype, [&]<class T>(T) {
     using A = Acc<T>;
-    const auto forward =
-        args.targets.floor_share == 0 ? forward_rows<T, false> : forward_rows<T, true>;
-    parallel(host, rows, row_cost(args.targets),
-             [&](int64_t begin, int64_t end) { forward(args, begin, end); });
+    if (args.planar()) {
+      const auto forward =
+          args.weighs_every_class() ? planar_forward<T, true> : planar_forward<T, false>;
+      for_each_plane_tile(args.targets, host, [&](PlaneTile tile) { forward(args, tile); });
+    } else {
+      const auto forward =
+          args.targets.floor_share == 0 ? forward_rows<T, false> : forward_rows<T, true>;
+      parallel(host, rows, row_cost(args.targets),
+               [&](int64_t begin, int64_t end) { forward(args, begin, end); });
+    }
     if (args.reduction == Reduction::None) return;
     const auto* stats = static_cast<const RowStats<A>*>(args.stats);
     double total = 0, count = 0;
@@ -111,7 +135,12 @@ void mix_cross_entropy(const CrossEntropyArgs& args, Host& host) {
 
 void mix_cross_entropy_backward(const CrossEntropyBackwardArgs& args, Host& host) {
   dispatch_floating(args.dtype, [&]<class T>(T) {
-    parallel(host, args.targets.plan.rows, row_cost(args.targets),
+    if (args.planar()) {
+      const auto backward =
+          args.weighs_every_class() ? planar_backward<T, true> : planar_backward<T, false>;
+      return for_each_plane_tile(args.targets, host, [&](PlaneTile tile) { backward(args, tile); });
+    }
+    parallel(host, args.targets.rows(), row_cost(args.targets),
              [&](int64_t begin, int64_t end) { backward_rows<T>(args, begin, end); });
   });
 }

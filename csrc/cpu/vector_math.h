@@ -78,6 +78,16 @@ struct VectorMath {
     return x < kLowest ? V{} : polynomial(rest, kSeries) * (V)((Bits)shifted << kMantissa);
   }
 
+  template <class V>
+  static ADAMIX_SHARED V fast_exp(V x) {
+    return exp(x);
+  }
+
+  template <class V>
+  static ADAMIX_SHARED V max(V a, V b) {
+    return larger(a, b);
+  }
+
   // For positive, normal x.
   static ADAMIX_SHARED F log(F x) {
     const IntVec exponent = ((IntVec)x - 0x3F3504F3) >> 23;  // leaves [sqrt(1/2), sqrt(2))
@@ -86,6 +96,13 @@ struct VectorMath {
     constexpr std::array<float, 5> kTwiceAtanh{2.0f, 2.0f / 3, 2.0f / 5, 2.0f / 7, 2.0f / 9};
     return __builtin_convertvector(exponent, F) * std::numbers::ln2_v<float> +
            s * polynomial(s * s, kTwiceAtanh);
+  }
+
+  // For a softmax's sum, which is at least 1, or else 0 or NaN.
+  static ADAMIX_SHARED F log_of_sum(F x) { return x > 0.5f ? log(x) : x - INFINITY; }
+  static ADAMIX_SHARED Vec<double> log_of_sum(Vec<double> x) {
+    for (int lane = 0; lane < kLanes<double>; ++lane) x[lane] = std::log(x[lane]);
+    return x;
   }
 
   static ADAMIX_SHARED F sqrt(F x) {

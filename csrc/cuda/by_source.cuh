@@ -56,7 +56,7 @@ __global__ void __launch_bounds__(kBlock, Walker::kBlocks)
   }
   const S slice(args.length);
   // Before the range is looked at, so that its loads and the walker's overlap.
-  const Walker walker(args, source, slice);
+  Walker walker(args, source, slice);
   if (!is_piece && work.pieces > 0 && range.is_cut()) return;
   const Sums<T, S> sums = walker.sum(args, work.uses.uses + range.begin,
                                      static_cast<int>(range.end - range.begin), slice);

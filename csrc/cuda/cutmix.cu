@@ -7,21 +7,19 @@ namespace {
 // A bit for each of `Width` elements from `at` on, set where it lies in the box.
 template <int Width>
 __device__ __forceinline__ unsigned inside(const Boxes& boxes, Box box, int64_t at) {
-  const uint32_t line_length = boxes.line_length(), height = static_cast<uint32_t>(boxes.height);
-  uint32_t x = static_cast<uint32_t>(at) % line_length,
-           y = static_cast<uint32_t>(at) / line_length % height;
-  if (x + Width <= line_length) {
-    if (y < box.top || y >= box.bottom) return 0;
+  const uint32_t line_length = boxes.line_length();
+  Voxel voxel = boxes.voxel(static_cast<uint32_t>(at));
+  if (const uint32_t x = voxel.element; x + Width <= line_length) {
     const auto before = [=](uint32_t edge) {
       return (1u << smaller<uint32_t>(larger(edge, x) - x, Width)) - 1;
     };
-    return before(box.right) & ~before(box.left);
+    return voxel.in_a_line_of(box) ? before(box.elements.end) & ~before(box.elements.begin) : 0;
   }
   unsigned bits = 0;
   ADAMIX_NO_UNROLL
   for (int i = 0; i < Width; ++i) {
-    bits |= unsigned{y >= box.top && y < box.bottom && x >= box.left && x < box.right} << i;
-    if (++x == line_length) x = 0, y = y + 1 == height ? 0 : y + 1;
+    bits |= unsigned{voxel.in(box)} << i;
+    if (++voxel.element == line_length) voxel = boxes.voxel(static_cast<uint32_t>(at) + i + 1);
   }
   return bits;
 }

@@ -16,11 +16,11 @@ struct BackwardArgs : MixBackwardArgs {
 
 constexpr int kRowsInFlight = 2;
 
-// Writes the dot products of `one` with the first `count` of `others`, for those entries.
-template <Dots Kind, class T, class S>
+// Writes the dot products of `one` with the first `count` of `others`, at entry_of(0) and so on.
+template <Dots Kind, class T, class S, class EntryOf>
 __device__ __forceinline__ void write_dots(const BackwardArgs<T>& args, const Packs<T, S>& one,
                                            const Packs<T, S> (&others)[kRowsInFlight], int count,
-                                           int64_t entry, int64_t second_entry) {
+                                           EntryOf entry_of) {
   static_assert(kRowsInFlight == 2);
   const Acc<T> first = one.dot(others[0]), second = one.dot(others[1]);
   Acc<T>* dots = args.dots + group_strip() * args.plan.entries();
@@ -29,11 +29,11 @@ __device__ __forceinline__ void write_dots(const BackwardArgs<T>& args, const Pa
     const bool odd = threadIdx.x % 2;
     Acc<T> sum = (odd ? second : first) + exchange(~0u, odd ? first : second, 1);
     sum = warp_reduce<true, 2>(sum, Plus{});
-    if (threadIdx.x < smaller(count, kRowsInFlight)) dots[odd ? second_entry : entry] = sum;
+    if (threadIdx.x < smaller(count, kRowsInFlight)) dots[entry_of(threadIdx.x)] = sum;
   } else {
     const Acc<T> sums[] = {warp_reduce<false>(first, Plus{}), warp_reduce<false>(second, Plus{})};
-    if (threadIdx.x == 0) dots[entry] = sums[0];
-    if (threadIdx.x == 0 && count > 1) dots[second_entry] = sums[1];
+    if (threadIdx.x == 0) dots[entry_of(0)] = sums[0];
+    if (threadIdx.x == 0 && count > 1) dots[entry_of(1)] = sums[1];
   }
 }
 
@@ -50,7 +50,7 @@ struct MixWalker {
   }
 
   __device__ __forceinline__ Sums<T, S> sum(const BackwardArgs<T>& args, const Use<A>* uses,
-                                            int count, S slice) const {
+                                            int count, S slice) {
     Sums<T, S> sums;
     ADAMIX_NO_UNROLL
     for (; count > 0; count -= kRowsInFlight, uses += kRowsInFlight) {
@@ -65,8 +65,10 @@ struct MixWalker {
         const bool wanted = Kind == Dots::None ? use[j].weight != 0 : j < count;
         grad[j].load(args.grad.template row<T>(use[j].row), slice, wanted);
       }
-      if constexpr (Kind != Dots::None)
-        write_dots<Kind>(args, x, grad, count, use[0].entry, use[1].entry);
+      if constexpr (Kind != Dots::None) {
+        x.stay_packed();
+        write_dots<Kind>(args, x, grad, count, [=](unsigned j) { return uses[j].entry; });
+      }
       ADAMIX_UNROLL
       for (int j = 0; j < kRowsInFlight; ++j) {
         if (Kind == Dots::None || use[j].weight != 0) sums.add(use[j].weight, grad[j]);
@@ -96,7 +98,7 @@ __global__ void __launch_bounds__(kBlock, kResidentBlocks)
     for (int j = 0; j < kRowsInFlight; ++j) {
       x[j].load(args.x.template row<T>(sources.at[j]), slice, j < count);
     }
-    write_dots<Kind>(args, grad, x, count, entry, entry + 1);
+    write_dots<Kind>(args, grad, x, count, [=](unsigned j) { return entry + j; });
   }
 }
 

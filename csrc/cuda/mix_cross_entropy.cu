@@ -1,108 +1,161 @@
-#include <cfloat>
-
 #include "cuda/add_up.cuh"
 #include "cuda/peaks.cuh"
 
 namespace adamix::kernels {
 namespace {
 
-// An online softmax: the sums are relative to the greatest logit so far.
-template <class A>
-struct RunningSums : RowSums<A> {
-  // The max starts finite, so that a run of -inf logits makes no NaN.
-  static __device__ __forceinline__ RunningSums empty() {
-    return {{static_cast<A>(sizeof(A) == 8 ? -DBL_MAX : -FLT_MAX), 0, 0, 0}};
+// Where a row's classes lie side by side, a group's lanes share them out in packs.
+template <class T>
+struct AdjacentClasses {
+  using A = Acc<T>;
+
+  static Segments segments(int64_t rows, int64_t classes) {
+    return Segments::of_packs<T>(rows, classes);
   }
 
-  __device__ __forceinline__ void raise_max(A higher) {
-    this->exp_sum *= ScalarMath::fast_exp(this->max - higher);
-    this->gap += weighted(this->total_weight, higher - this->max);
-    this->max = higher;
+  template <bool Weighted>
+  static __device__ __forceinline__ void add(const CrossEntropyInputs& args, Place place,
+                                             Segment segment, RowSums<A>& sums) {
+    const T* logits = args.logits.at<T>(place) + segment.begin;
+    const A* weights = Weighted ? args.class_weight.at<A>(place) + segment.begin : nullptr;
+    for_each_pack(logits, segment.length, [&]<class P>(P places) {
+      const auto loaded = Loaded<T, P>::template from<true>(logits, places);
+      Loaded<A, P> weight;
+      if constexpr (Weighted) weight = Loaded<A, P>::template from<false>(weights, places);
+      sums.template add<ScalarMath, Loaded<T, P>::kCount, Weighted>(
+          loaded, [&](int i) { return weight[i]; });
+    });
   }
 
-  // Takes in Count logits, and weight(i) of each where Weighted.
-  template <int Count, bool Weighted, class Logits, class Weight>
-  __device__ __forceinline__ void add(const Logits& logits, Weight weight) {
-    A max = this->max;
-    ADAMIX_UNROLL
-    for (int i = 0; i < Count; ++i) max = fmax(max, logits[i]);
-    raise_max(max);
-    ADAMIX_UNROLL
-    for (int i = 0; i < Count; ++i) {
-      const A shifted = logits[i] - max;
-      this->exp_sum += ScalarMath::fast_exp(shifted);
-      this->gap -= Weighted ? weighted(weight(i), shifted) : shifted;
-      if constexpr (Weighted) this->total_weight += weight(i);
-    }
-    if constexpr (!Weighted) this->total_weight += Count;
-  }
-
-  __device__ __forceinline__ void merge(RunningSums other) {
-    raise_max(fmax(this->max, other.max));
-    other.raise_max(this->max);
-    *this = plus(*this, other);
-  }
-
-  // Merges the sums of a group's lanes.
-  __device__ __forceinline__ void merge_lanes() {
-    raise_max(group_reduce(this->max, [](A a, A b) { return fmax(a, b); }));
-    *this = group_reduce(*this, [](RunningSums a, RunningSums b) { return plus(a, b); });
-  }
-
- private:
-  static __device__ __forceinline__ RunningSums plus(RunningSums a, RunningSums b) {
-    return {{a.max, a.exp_sum + b.exp_sum, a.gap + b.gap, a.total_weight + b.total_weight}};
+  // `Plain` logits are aligned as the output is, and have no class weights to heed.
+  template <bool Plain>
+  static __device__ __forceinline__ void write(const CrossEntropyBackwardArgs& args, Place place,
+                                               Segment segment, const RowGradient<A>& gradient) {
+    const T* logits = args.logits.at<T>(place) + segment.begin;
+    const bool weighted = !Plain && args.class_weight.data;
+    const A* weights = weighted ? args.class_weight.at<A>(place) + segment.begin : nullptr;
+    T* out = args.out<T>(place) + segment.begin;
+    for_each_pack(out, segment.length, [&]<class P>(P places) {
+      const auto loaded = Loaded<T, P>::template from<Plain>(logits, places);
+      Loaded<A, P> weight;
+      if (weighted) weight = Loaded<A, P>::template from<false>(weights, places);
+      ADAMIX_UNROLL
+      for (int p = 0; p < P::kCount; ++p) {
+        A values[P::kWidth];
+        ADAMIX_UNROLL
+        for (int i = 0; i < P::kWidth; ++i) {
+          values[i] = gradient.template at<ScalarMath>(loaded.packs[p][i],
+                                                       weighted ? weight.packs[p][i] : A{1});
+        }
+        Pack<T, P::kWidth>::round(values).store(out + places[p]);
+      }
+    });
   }
 };
 
-// Class weights enter the pass over all classes only through smoothing.
-bool weighs_every_class(const CrossEntropyInputs& inputs) {
-  return inputs.class_weight.data && inputs.targets.floor_share != 0;
+// Where each class has a plane, a thread walks one position's classes, and its neighbours' loads
+// coalesce with its own.
+template <class T>
+struct PlanarClasses {
+  using A = Acc<T>;
+  static constexpr int kInFlight = 8;
+
+  static Segments segments(int64_t rows, int64_t classes) {
+    return Segments::of_single_threads(rows, classes);
+  }
+
+  template <bool Weighted>
+  static __device__ __forceinline__ void add(const CrossEntropyInputs& args, Place place,
+                                             Segment segment, RowSums<A>& sums) {
+    for_each_batch<Weighted>(args, place, segment, [&]<int Count>(A(&logits)[Count], A* weights) {
+      sums.template add<ScalarMath, Count, Weighted>(logits, [&](int i) { return weights[i]; });
+    });
+  }
+
+  template <bool Plain>
+  static __device__ __forceinline__ void write(const CrossEntropyBackwardArgs& args, Place place,
+                                               Segment segment, const RowGradient<A>& gradient) {
+    T* out = args.out<T>(place, segment.begin);
+    for_each_batch<!Plain>(args, place, segment, [&]<int Count>(A(&logits)[Count], A* weights) {
+      ADAMIX_UNROLL
+      for (int i = 0; i < Count; ++i, out += args.grad_logits.class_stride) {
+        *out = round_to<T>(gradient.template at<ScalarMath>(logits[i], weights[i]));
+      }
+    });
+  }
+
+ private:
+  template <bool Weighted, class Visit>
+  static __device__ __forceinline__ void for_each_batch(const CrossEntropyInputs& args, Place place,
+                                                        Segment segment, Visit visit) {
+    const T* logit = args.logits.at<T>(place, segment.begin);
+    const A* weight = Weighted ? args.class_weight.at<A>(place, segment.begin) : nullptr;
+    int left = segment.length;
+    const auto take = [&]<int Count>(std::integral_constant<int, Count>) {
+      ADAMIX_NO_UNROLL
+      for (; left >= Count; left -= Count) {
+        A logits[Count], weights[Count];
+        ADAMIX_UNROLL
+        for (int i = 0; i < Count; ++i, logit += args.logits.class_stride) {
+          logits[i] = static_cast<A>(*logit);
+          weights[i] = Weighted ? *weight : A{1};
+          if constexpr (Weighted) weight += args.class_weight.class_stride;
+        }
+        visit(logits, weights);
+      }
+    };
+    take(std::integral_constant<int, kInFlight>{});
+    take(std::integral_constant<int, 2>{});
+    take(std::integral_constant<int, 1>{});
+  }
+};
+
+// Merges the sums of a group's lanes.
+template <class A>
+__device__ __forceinline__ RowSums<A> merge_lanes(RowSums<A> sums) {
+  const A max = group_reduce(sums.max, [](A a, A b) { return ScalarMath::max(a, b); });
+  sums.template raise_max<ScalarMath>(max);
+  return group_reduce(sums, Plus{});
 }
 
-template <bool Weighted, class A, class P>
-__device__ __forceinline__ A weight_at(const A* weights, P places, int i) {
-  return Weighted ? weights[places[i / P::kWidth] + i % P::kWidth] : A{1};
+template <class T>
+__device__ __forceinline__ void finish_row(const CrossEntropyArgs& args, Place place,
+                                           const RowSums<Acc<T>>& sums) {
+  args.finish_row<T>(RowTerms<Acc<T>>(args.targets, place), sums, ScalarMath::log(sums.exp_sum));
 }
 
 // `partials` is (rows, segments), or null where a row is one segment.
-template <class T, bool Weighted>
-__global__ void __launch_bounds__(kBlock)
-    loss_kernel(const CrossEntropyArgs args, const Segments<T> segments,
-                RunningSums<Acc<T>>* partials) {
-  using A = Acc<T>;
-  const int64_t row = group_row();
-  if (row >= segments.rows) return;
-  const Segment segment = segments.own();
-  const T* logits = args.logits.row<T>(row) + segment.begin;
-  const A* weights = Weighted ? args.class_weight.row<A>(row) + segment.begin : nullptr;
-  auto sums = RunningSums<A>::empty();
-  for_each_pack(logits, segment.length, [&]<class P>(P places) {
-    sums.template add<Loaded<T, P>::kCount, Weighted>(
-        Loaded<T, P>::template from<true>(logits, places),
-        [&](int i) { return weight_at<Weighted>(weights, places, i); });
-  });
-  sums.merge_lanes();
+template <class T, class Classes, bool Weighted>
+__global__ void __launch_bounds__(kBlock, kResidentBlocks)
+    loss_kernel(const CrossEntropyArgs args, const Segments segments, RowSums<Acc<T>>* partials) {
+  if (group_row() >= segments.rows) return;
+  const Place place = args.targets.place(group_row());
+  auto sums = RowSums<Acc<T>>::empty();
+  Classes::template add<Weighted>(args, place, segments.own(), sums);
+  sums = merge_lanes(sums);
   if (threadIdx.x != 0) return;
   if (partials) {
-    partials[row * segments.count + group_strip()] = sums;
+    partials[place.row * segments.count + group_strip()] = sums;
   } else {
-    args.finish_row<T>(row, sums);
+    finish_row<T>(args, place, sums);
   }
 }
 
 template <class T>
 __global__ void __launch_bounds__(kBlock)
-    merge_segments_kernel(const CrossEntropyArgs args, const RunningSums<Acc<T>>* partials,
+    merge_segments_kernel(const CrossEntropyArgs args, const RowSums<Acc<T>>* partials,
                           int64_t segments) {
   const int64_t row = group_row();
-  if (row >= args.targets.plan.rows) return;
-  auto sums = RunningSums<Acc<T>>::empty();
+  if (row >= args.targets.rows()) return;
+  auto sums = RowSums<Acc<T>>::empty();
   for (int64_t i = threadIdx.x; i < segments; i += blockDim.x) {
-    sums.merge(partials[row * segments + i]);
+    auto part = partials[row * segments + i];
+    sums.template raise_max<ScalarMath>(ScalarMath::max(sums.max, part.max));
+    part.template raise_max<ScalarMath>(sums.max);
+    sums = sums + part;
   }
-  sums.merge_lanes();
-  if (threadIdx.x == 0) args.finish_row<T>(row, sums);
+  sums = merge_lanes(sums);
+  if (threadIdx.x == 0) finish_row<T>(args, args.targets.place(row), sums);
 }
 
 struct Totals {
@@ -132,71 +185,66 @@ struct FinishBatch {
   }
 };
 
-// `Plain` logits are aligned as the output is, and have no class weights to heed.
-template <class T, bool Plain>
-__global__ void __launch_bounds__(kBlock)
-    loss_backward_kernel(const CrossEntropyBackwardArgs args, const Segments<T> segments) {
+template <class T, class Classes, bool Plain>
+__global__ void __launch_bounds__(kBlock, sizeof(T) == 8 || !Plain ? 2 : kResidentBlocks)
+    loss_backward_kernel(const CrossEntropyBackwardArgs args, const Segments segments) {
   using A = Acc<T>;
-  const Targets& targets = args.targets;
-  const int64_t row = group_row();
-  if (row >= segments.rows) return;
-  const RowGradient<A> gradient = args.row_gradient<A>(row);
+  if (group_row() >= segments.rows) return;
+  const RowTerms<A> terms(args.targets, group_row());
+  const RowGradient<A> gradient = args.row_gradient(terms);
   const Segment segment = segments.own();
   if (args.grad_weights && segment.begin == 0) {
-    for (int64_t j = threadIdx.x; j < targets.plan.fold; j += blockDim.x) {
-      args.write_weight<T>(row, row * targets.plan.fold + j, gradient);
+    for (int64_t j = threadIdx.x; j < terms.count(); j += blockDim.x) {
+      args.write_weight<T>(terms, j, gradient.scale);
     }
   }
-  if (!args.grad_logits) return;
-  const T* logits = args.logits.row<T>(row) + segment.begin;
-  T* out = static_cast<T*>(args.grad_logits) + row * targets.classes + segment.begin;
-  for_each_pack(out, segment.length, [&]<class P>(P places) {
-    const auto loaded = Loaded<T, P>::template from<Plain>(logits, places);
-    ADAMIX_UNROLL
-    for (int p = 0; p < P::kCount; ++p) {
-      A values[P::kWidth];
-      ADAMIX_UNROLL
-      for (int i = 0; i < P::kWidth; ++i) {
-        const A weight = Plain ? 1 : args.weight_of<A>(row, segment.begin + places[p] + i);
-        values[i] =
-            gradient.at(ScalarMath::fast_exp(gradient.log_probability(loaded.packs[p][i])), weight);
-      }
-      Pack<T, P::kWidth>::round(values).store(out + places[p]);
-    }
-  });
-  for_each_peak<A>(targets, row, segment,
-                   [&](int64_t label, A mass) { args.write_peak<T>(row, label, mass, gradient); });
+  if (!args.grad_logits.data) return;
+  Classes::template write<Plain>(args, terms, segment, gradient);
+  for_each_peak(terms, segment,
+                [&](int64_t label, A mass) { args.write_peak<T>(terms, label, mass, gradient); });
+}
+
+template <class T, class Classes>
+void launch_forward(const CrossEntropyArgs& args, Host& host) {
+  using A = Acc<T>;
+  const int64_t rows = args.targets.rows();
+  const Segments segments = Classes::segments(rows, args.targets.classes);
+  auto* partials = segments.count > 1 ? host.scratch<RowSums<A>>(rows * segments.count) : nullptr;
+  launch(args.weighs_every_class() ? loss_kernel<T, Classes, true> : loss_kernel<T, Classes, false>,
+         segments.shape(), host, args, segments, partials);
+  if (partials) {
+    launch(merge_segments_kernel<T>, Shape(rows, power_of_two(segments.count / 4, kWarp)), host,
+           args, partials, segments.count);
+  }
+  if (args.reduction == Reduction::None) return;
+  add_up(host, 1, rows, ReadRow<A>{static_cast<const RowStats<A>*>(args.stats)},
+         FinishBatch<A>{args});
+}
+
+template <class T, class Classes>
+void launch_backward(const CrossEntropyBackwardArgs& args, Host& host, bool aligned_alike) {
+  const Segments segments =
+      Classes::segments(args.targets.rows(), args.grad_logits.data ? args.targets.classes : 0);
+  launch(aligned_alike && !args.weighs_every_class() ? loss_backward_kernel<T, Classes, true>
+                                                     : loss_backward_kernel<T, Classes, false>,
+         segments.shape(), host, args, segments);
 }
 
 }  // namespace
 
 void mix_cross_entropy(const CrossEntropyArgs& args, Host& host) {
-  const int64_t rows = args.targets.plan.rows;
   dispatch_floating(args.dtype, [&]<class T>(T) {
-    using A = Acc<T>;
-    const Segments<T> segments(rows, args.targets.classes);
-    auto* partials =
-        segments.count > 1 ? host.scratch<RunningSums<A>>(rows * segments.count) : nullptr;
-    launch(weighs_every_class(args) ? loss_kernel<T, true> : loss_kernel<T, false>,
-           segments.shape(), host, args, segments, partials);
-    if (partials) {
-      launch(merge_segments_kernel<T>, Shape(rows, power_of_two(segments.count, kWarp)), host, args,
-             partials, segments.count);
-    }
-    if (args.reduction == Reduction::None) return;
-    add_up(host, 1, rows, ReadRow<A>{static_cast<const RowStats<A>*>(args.stats)},
-           FinishBatch<A>{args});
+    if (args.planar()) return launch_forward<T, PlanarClasses<T>>(args, host);
+    launch_forward<T, AdjacentClasses<T>>(args, host);
   });
 }
 
 void mix_cross_entropy_backward(const CrossEntropyBackwardArgs& args, Host& host) {
-  const int64_t classes = args.targets.classes;
   dispatch_floating(args.dtype, [&]<class T>(T) {
-    const Segments<T> segments(args.targets.plan.rows, args.grad_logits ? classes : 0);
-    const bool plain = !weighs_every_class(args) && aligned(args.logits.data) &&
-                       (args.logits.stride - classes) % kPackWidth<T> == 0;
-    launch(plain ? loss_backward_kernel<T, true> : loss_backward_kernel<T, false>, segments.shape(),
-           host, args, segments);
+    if (args.planar()) return launch_backward<T, PlanarClasses<T>>(args, host, true);
+    const int64_t drift = args.logits.sample_stride - args.grad_logits.sample_stride;
+    launch_backward<T, AdjacentClasses<T>>(args, host,
+                                           aligned(args.logits.data) && drift % kPackWidth<T> == 0);
   });
 }
 

@@ -9,7 +9,7 @@ template <class T>
 constexpr int kSpan = kPackWidth<T> < kQuad ? kQuad : kPackWidth<T>;
 
 template <class T>
-using Span = Slice<kSpan<T>, 1>;
+using OwnSlice = Slice<kSpan<T>, 1>;
 
 template <class T>
 bool whole_spans(Rows rows, int64_t length) {
@@ -77,7 +77,7 @@ __global__ void __launch_bounds__(kBlock, 1)
   const Noise& noise = args.noise;
   const Task task(runs, noise.copies);
   const RoundKeys keys(*noise.key);
-  const Span<T> span(noise.length);
+  const OwnSlice<T> span(noise.length);
   if (task.row >= noise.rows || !span.has(0)) return;
   const int count = Plain ? kSpan<T> : smaller(kSpan<T>, span.left);
   const P x = P::template load_any<Plain>(args.x.row<T>(task.row) + span.first, count);
@@ -135,7 +135,7 @@ __global__ void __launch_bounds__(kBlock, ToStd ? 2 : kResidentBlocks)
   // The original counts as a copy, ahead of the others.
   const Task task(partials.runs, noise.copies + noise.original);
   const RoundKeys keys(*noise.key);
-  const Span<T> span(noise.length);
+  const OwnSlice<T> span(noise.length);
   if (task.row >= partials.row_parts || !span.has(0)) return;
   const int count = Aligned ? kSpan<T> : smaller(kSpan<T>, span.left);
   const int64_t block = noise.rows * args.grad.stride;
@@ -186,8 +186,8 @@ void launch_backward(const NoisyCopiesBackwardArgs& args, Host& host) {
   const bool sums_rows = args.grad_std && args.std_rows < rows;
   const int64_t row_parts = sums_rows ? smaller(rows, ceil_div(2 * kBusyThreads, spans)) : rows;
   // A few copies aren't worth the launch that would add up their runs.
-  const CopyRuns runs(args.noise.copies + args.noise.original, Span<T>::shape(row_parts, length),
-                      32);
+  const CopyRuns runs(args.noise.copies + args.noise.original,
+                      OwnSlice<T>::shape(row_parts, length), 32);
   const int64_t std_parts = args.grad_std ? runs.count * row_parts / args.std_rows : 0;
   const Partials<A> partials{
       runs, row_parts,
@@ -214,7 +214,7 @@ void noisy_copies(const NoisyCopiesArgs& args, Host& host) {
   const int64_t rows = args.noise.rows, length = args.noise.length;
   dispatch_data(args.dtype, [&]<class T>(T) {
     using A = Acc<T>;
-    const CopyRuns runs(args.noise.copies, Span<T>::shape(rows, length), 1);
+    const CopyRuns runs(args.noise.copies, OwnSlice<T>::shape(rows, length), 1);
     const bool plain =
         whole_spans<T>(args.x, length) && args.low == -INFINITY && args.high == INFINITY;
     launch(plain ? noise_kernel<T, true> : noise_kernel<T, false>, runs.shape, host, args,

@@ -18,23 +18,29 @@ struct Segment {
 // The packs that a lane loads before it uses the first.
 constexpr int kPacksInFlight = 2;
 
-template <class T>
 struct Segments {
   int64_t rows, row_length, width, count;
+  int lanes;
 
-  // A row stays whole where one block is soon done with it, which saves a launch.
-  Segments(int64_t rows, int64_t row_length) : rows(rows), row_length(row_length) {
-    constexpr int64_t kPass = kBlock * kPacksInFlight * kPackWidth<T>;
-    const int64_t passes = larger<int64_t>(ceil_div(row_length, kPass), 1);
-    const int64_t wanted = passes <= 8 ? 1 : ceil_div(kBusyThreads / kBlock, rows);
-    width = smaller<int64_t>(ceil_div(passes, wanted) * kPass, 1 << 30);
-    count = ceil_div(passes * kPass, width);
+  // For groups that read a row in packs, about four a lane.
+  template <class T>
+  static Segments of_packs(int64_t rows, int64_t length) {
+    const int lanes = power_of_two(ceil_div(length, 4 * kPackWidth<T>), kBlock);
+    return {rows, length, lanes, kBlock * kPacksInFlight * kPackWidth<T>};
+  }
+  static Segments of_single_threads(int64_t rows, int64_t length) { return {rows, length, 1, 32}; }
+
+  // A group takes `pass` columns at a time. A row stays whole where that soon comes to an end,
+  // which saves a launch.
+  Segments(int64_t rows, int64_t row_length, int lanes, int64_t pass)
+      : rows(rows), row_length(row_length), lanes(lanes) {
+    const int64_t passes = larger<int64_t>(ceil_div(row_length, pass), 1);
+    const int64_t wanted = passes <= 8 ? 1 : ceil_div(kBusyThreads / lanes, rows);
+    width = smaller<int64_t>(ceil_div(passes, smaller<int64_t>(wanted, 4096)) * pass, 1 << 30);
+    count = ceil_div(passes * pass, width);
   }
 
-  // About four packs a lane.
-  Shape shape() const {
-    return {rows, power_of_two(ceil_div(row_length, 4 * kPackWidth<T>), kBlock), count};
-  }
+  Shape shape() const { return {rows, lanes, count}; }
   __device__ __forceinline__ Segment own() const {
     const int64_t begin = group_strip() * width;
     return {begin, static_cast<int>(smaller(width, row_length - begin))};

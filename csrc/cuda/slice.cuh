@@ -57,6 +57,16 @@ struct alignas(kPackBytes) Packs {
       if (slice.has(p)) packs[p].store(slice.at(row, p));
     }
   }
+  // Called in a loop, this keeps nvcc from unpacking the values once, into twice the registers.
+  __device__ __forceinline__ void stay_packed() {
+    if constexpr (Pack<T, S::kWidth>::kPerWord > 1) {
+      ADAMIX_UNROLL
+      for (auto& pack : packs) {
+        ADAMIX_UNROLL
+        for (uint32_t& word : pack.words) asm volatile("" : "+r"(word));
+      }
+    }
+  }
   __device__ __forceinline__ Acc<T> dot(const Packs& other) const {
     Acc<T> sum = 0;
     ADAMIX_UNROLL

@@ -6,14 +6,15 @@ namespace {
 
 template <class T>
 __global__ void __launch_bounds__(kBlock)
-    soft_labels_kernel(const SoftLabelsArgs args, const Segments<T> segments) {
+    soft_labels_kernel(const SoftLabelsArgs args, const Segments segments) {
   using A = Acc<T>;
   const Targets& targets = args.targets;
   const int64_t row = group_row();
   if (row >= segments.rows) return;
   const Segment segment = segments.own();
   T* out = static_cast<T*>(args.out) + row * targets.classes;
-  const A floor = targets.floor_mass<A>(row);
+  const RowTerms<A> terms(targets, row);
+  const A floor = terms.floor_mass();
   const T rounded = round_to<T>(floor);
   for_each_pack(out + segment.begin, segment.length, [&]<class P>(P places) {
     Pack<T, P::kWidth> pack{};
@@ -22,26 +23,26 @@ __global__ void __launch_bounds__(kBlock)
     ADAMIX_UNROLL
     for (int p = 0; p < P::kCount; ++p) pack.store(out + segment.begin + places[p]);
   });
-  for_each_peak<A>(targets, row, segment,
-                   [&](int64_t label, A mass) { out[label] = round_to<T>(floor + mass); });
+  for_each_peak(terms, segment,
+                [&](int64_t label, A mass) { out[label] = round_to<T>(floor + mass); });
 }
 
-// Writes a row's entries, given the sum of its gradient.
+// Writes a row's terms, given the sum of its gradient.
 template <class T>
-struct WriteEntries {
+struct WriteTerms {
   SoftLabelsBackwardArgs args;
 
   __device__ __forceinline__ void operator()(int64_t row, Acc<T> sum, int first = 0,
                                              int step = 1) const {
-    const int64_t fold = args.targets.plan.fold;
-    for (int64_t j = first; j < fold; j += step) args.write_entry<T>(row, row * fold + j, sum);
+    const RowTerms<Acc<T>> terms(args.targets, row);
+    for (int64_t j = first; j < terms.count(); j += step) args.write_term<T>(terms, j, sum);
   }
 };
 
 // `partials` is (rows, segments), or null where a row is one segment.
 template <class T>
 __global__ void __launch_bounds__(kBlock)
-    soft_labels_backward_kernel(const WriteEntries<T> write, const Segments<T> segments,
+    soft_labels_backward_kernel(const WriteTerms<T> write, const Segments segments,
                                 Acc<T>* partials) {
   const int64_t row = group_row();
   if (row >= segments.rows) return;
@@ -62,18 +63,19 @@ __global__ void __launch_bounds__(kBlock)
 
 void soft_labels(const SoftLabelsArgs& args, Host& host) {
   dispatch_floating(args.dtype, [&]<class T>(T) {
-    const Segments<T> segments(args.targets.plan.rows, args.targets.classes);
+    const auto segments = Segments::of_packs<T>(args.targets.rows(), args.targets.classes);
     launch(soft_labels_kernel<T>, segments.shape(), host, args, segments);
   });
 }
 
 void soft_labels_backward(const SoftLabelsBackwardArgs& args, Host& host) {
-  const int64_t rows = args.targets.plan.rows;
+  const int64_t rows = args.targets.rows();
   dispatch_floating(args.dtype, [&]<class T>(T) {
     using A = Acc<T>;
-    const Segments<T> segments(rows, args.targets.floor_share == 0 ? 0 : args.targets.classes);
+    const auto segments =
+        Segments::of_packs<T>(rows, args.targets.floor_share == 0 ? 0 : args.targets.classes);
     A* partials = segments.count > 1 ? host.scratch<A>(rows * segments.count) : nullptr;
-    const WriteEntries<T> write{args};
+    const WriteTerms<T> write{args};
     launch(soft_labels_backward_kernel<T>, segments.shape(), host, write, segments, partials);
     if (partials) add_up(host, rows, segments.count, Parts<A>{partials, segments.count, 1}, write);
   });

@@ -104,10 +104,10 @@ Rows Call::rows(const Argument& argument, Order order) {
   return {argument.data(), argument.sizes[0] > 1 ? argument.strides[0] : argument.row_length()};
 }
 
-const void* Call::dense(const Argument& argument, DType dtype) {
+const void* Call::dense(const Argument& argument, DType dtype, Order order) {
   expect_device(argument);
-  if (argument.dtype == dtype && argument.is_dense(Order::Contiguous)) return argument.data();
-  return copy(argument, argument.sizes, dtype, Order::Contiguous);
+  if (argument.dtype == dtype && argument.is_dense(order)) return argument.data();
+  return copy(argument, argument.sizes, dtype, order);
 }
 
 Ints Call::ints(const Argument& argument) {
@@ -136,15 +136,16 @@ Plan Call::plan(const Argument& index, const Argument& weights, int64_t sources,
   return plan;
 }
 
-bool Call::in_range(Ints values, int64_t count, int64_t end) const {
+bool Call::in_range(Ints values, int64_t count, int64_t end, std::optional<int64_t> ignored) const {
   std::atomic<bool> inside = true;
-  const auto scan = [&inside, values, last = static_cast<uint64_t>(end) - 1](int64_t from,
-                                                                             int64_t to) {
+  const auto scan = [&inside, values, ignored, last = static_cast<uint64_t>(end) - 1](int64_t from,
+                                                                                      int64_t to) {
     // No branch, so that it vectorises: any value outside sets the sign bit.
     uint64_t bits = 0;
     for (int64_t i = from; i < to; ++i) {
       const auto value = static_cast<uint64_t>(values[i]);
-      bits |= value | (last - value);
+      const uint64_t difference = (value ^ static_cast<uint64_t>(ignored.value_or(0))) | !ignored;
+      bits |= (value | (last - value)) & (difference | (0 - difference));
     }
     if (bits >> 63) inside = false;
   };

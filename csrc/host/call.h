@@ -24,7 +24,7 @@ class Call final : public Host {
 
   // Each of these copies its argument only if the kernels can't read it as it lies.
   Rows rows(const Argument& argument, Order order);
-  const void* dense(const Argument& argument, DType dtype);
+  const void* dense(const Argument& argument, DType dtype, Order order = Order::Contiguous);
   Ints ints(const Argument& argument);
   const int64_t* key(const Argument& argument);
   // `argument` broadcast to `sizes`.
@@ -35,8 +35,8 @@ class Call final : public Host {
   // On CUDA the kernels check instead, since a look from here would synchronise.
   void expect_range(const char* name, Ints values, int64_t count, int64_t end,
                     const char* meaning) const;
-  // Whether all of these CPU values lie in [0, end).
-  bool in_range(Ints values, int64_t count, int64_t end) const;
+  // Whether all of these CPU values lie in [0, end), or are `ignored`.
+  bool in_range(Ints values, int64_t count, int64_t end, std::optional<int64_t> ignored = {}) const;
   void expect_device(const Argument& argument) const;
   bool on_cpu() const { return device_.is_cpu(); }
 

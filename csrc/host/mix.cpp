@@ -1,7 +1,7 @@
 // mix and cutmix, which share their checks and their `out` form.
 #include <torch/csrc/stable/ops.h>
 
-#include "host/call.h"
+#include "host/boxes.h"
 
 namespace adamix {
 namespace {
@@ -10,19 +10,6 @@ MixArgs mix_args(Call& call, const Argument& x, const Argument& index, const Arg
   x.expect_data().expect_rows();
   const Plan plan = call.plan(index, weights, x.sizes[0], x.dtype);
   return {x.dtype, call.rows(x, x.order()), plan, x.row_length(), nullptr};
-}
-
-// `images` is x, or the gradient.
-Boxes make_boxes(Call& call, const Argument& boxes, const Argument& images, Order order,
-                 const Plan& plan) {
-  const int64_t dims = images.dim();
-  ADAMIX_CHECK(dims >= 3, images.name, " must have shape (N, ..., H, W), got ",
-               describe(images.sizes));
-  ADAMIX_CHECK(images.row_length() <= INT32_MAX, "a row of ", images.name,
-               " must have under 2^31 elements, got ", images.row_length());
-  ADAMIX_CHECK(plan.fold == 2, "index must have 2 columns for CutMix, got ", plan.fold);
-  return {call.ints(boxes.expect_shape({plan.rows, 4})), images.sizes[dims - 2],
-          images.sizes[dims - 1], order == Order::ChannelsLast ? images.sizes[1] : 1};
 }
 
 CutMixArgs cutmix_args(Call& call, const Argument& x, const Argument& index,
@@ -58,10 +45,9 @@ void write_into(Call& call, Kernel<Args> kernel, Args args, const Argument& x, A
                 std::initializer_list<Argument> plan) {
   call.expect_device(out.expect_dtype(x.dtype).expect_shape(with_rows(x.sizes, args.plan.rows)));
   if (out.numel() == 0) return;
-  for (int64_t d = 0; d < out.dim(); ++d) {
-    ADAMIX_CHECK(out.sizes[d] == 1 || out.strides[d] != 0,
-                 "out must not be an expanded view, got strides ", describe(out.strides));
-  }
+  ADAMIX_CHECK(!out.may_overlap_itself(),
+               "out must not be an expanded view, or one whose elements share memory, got strides ",
+               describe(out.strides), " for shape ", describe(out.sizes));
   args.out = out.mutable_data();
   const bool same = args.out == x.data() && x.is_dense(x.order()) && x.sizes.equals(out.sizes);
   if (same) args.x.data = args.out;  // copy-on-write may just have moved it

@@ -1,88 +1,137 @@
+// mix_cross_entropy and soft_cross_entropy, which share their kernels.
 #include "host/targets.h"
 
 namespace adamix {
 namespace {
 
-CrossEntropyInputs make_inputs(Call& call, const Argument& logits, const Tensor& labels,
-                               const Tensor& index, const Tensor& weights, double smoothing,
-                               int64_t ignore_index, int64_t reduction,
-                               const std::optional<Tensor>& class_weight) {
-  const int64_t classes = logits.expect_floating().expect_dim(2, "(B, C)").sizes[1];
-  ADAMIX_CHECK(classes >= 1, "logits must have at least one class, got shape ",
-               describe(logits.sizes));
-  ADAMIX_CHECK(reduction >= 0 && reduction <= 2, "reduction must be 0, 1 or 2, got ", reduction);
-  const Targets targets =
-      make_targets(call, {"labels", labels}, {"index", index}, {"weights", weights}, classes,
-                   smoothing, ignore_index, logits.dtype);
-  logits.expect_shape({targets.plan.rows, classes});
-  CrossEntropyInputs inputs{logits.dtype,
-                            call.rows(logits, Order::Contiguous),
-                            targets,
-                            {},
-                            static_cast<Reduction>(reduction)};
+// adamix_ext/layout.py must agree, for the fake kernels.
+Order class_order(const Argument& logits) {
+  return logits.strides[1] == 1 ? Order::ChannelsLast : Order::Contiguous;
+}
+
+// `rows` are shaped as the logits, and lie in their order.
+Scores scores(Rows rows, const Argument& logits) {
+  const int64_t classes = logits.sizes[1], positions = logits.row_length() / classes;
+  const bool adjacent = class_order(logits) == Order::ChannelsLast || positions == 1;
+  return {rows.data, rows.stride, adjacent ? classes : 1, adjacent ? 1 : positions};
+}
+
+CrossEntropyInputs make_inputs(Call& call, const Argument& logits, const Targets& targets,
+                               Scores class_weight, int64_t reduction) {
+  ADAMIX_CHECK(reduction >= 0 && reduction <= 3, "reduction must lie in [0, 3], got ", reduction);
+  return {logits.dtype, scores(call.rows(logits, class_order(logits)), logits), targets,
+          class_weight, static_cast<Reduction>(reduction)};
+}
+
+CrossEntropyInputs labelled(Call& call, const Argument& logits, const Argument& labels,
+                            const Tensor& index, const Tensor& weights,
+                            const std::optional<Tensor>& boxes, double smoothing,
+                            int64_t ignore_index, int64_t reduction,
+                            const std::optional<Tensor>& class_weight) {
+  const int64_t classes = logits.expect_floating().expect_classes();
+  const Targets targets = make_targets(call, labels, {"index", index}, {"weights", weights}, boxes,
+                                       classes, smoothing, ignore_index, logits.dtype);
+  logits.expect_shape(score_sizes(targets, labels));
+  Scores scales;
   if (class_weight) {
     const Argument weight("class_weight", *class_weight);
-    const bool by_row = weight.dim() == 2;
-    weight.expect_floating().expect_shape(logits.sizes.slice(by_row ? 0 : 1));
-    inputs.class_weight = {call.dense(weight, accumulation_type(logits.dtype)),
-                           by_row ? classes : 0};
+    const bool by_sample = weight.dim() == 2;
+    weight.expect_floating().expect_shape(logits.sizes.slice(!by_sample, 1 + by_sample));
+    scales = {call.dense(weight, accumulation_type(logits.dtype)), by_sample ? classes : 0, 0, 1};
   }
-  return inputs;
+  return make_inputs(call, logits, targets, scales, reduction);
 }
 
-Sizes loss_sizes(const CrossEntropyInputs& inputs) {
-  return {&inputs.targets.plan.rows, inputs.reduction == Reduction::None ? 1u : 0u};
+CrossEntropyInputs dense(Call& call, const Argument& logits, const Argument& target,
+                         int64_t reduction) {
+  const int64_t classes = logits.expect_floating().expect_classes();
+  target.expect_floating().expect_shape(logits.sizes);
+  Targets targets{};
+  targets.plan.rows = logits.sizes[0], targets.positions = logits.row_length() / classes;
+  targets.classes = classes, targets.floor_share = 1;
+  const void* mass = call.dense(target, accumulation_type(logits.dtype), class_order(logits));
+  return make_inputs(call, logits, targets, scores({mass, logits.row_length()}, logits), reduction);
 }
 
-std::tuple<Tensor, Tensor> mix_cross_entropy(Tensor logits_, Tensor labels, Tensor index,
-                                             Tensor weights, double smoothing, int64_t ignore_index,
-                                             int64_t reduction,
-                                             std::optional<Tensor> class_weight) {
-  const Argument logits("logits", logits_);
-  Call call(logits);
-  const auto inputs = make_inputs(call, logits, labels, index, weights, smoothing, ignore_index,
-                                  reduction, class_weight);
-  const int64_t rows = inputs.targets.plan.rows;
+std::vector<int64_t> loss_sizes(const CrossEntropyInputs& inputs, const Argument& logits) {
+  if (inputs.reduction != Reduction::None) return {};
+  return with_rows(logits.sizes.slice(1), logits.sizes[0]);
+}
+
+std::tuple<Tensor, Tensor> forward(Call& call, const CrossEntropyInputs& inputs,
+                                   const Argument& logits) {
+  const int64_t rows = inputs.targets.rows();
   const DType sum_type = accumulation_type(logits.dtype);
-  const Argument loss = call.sum(loss_sizes(inputs), sum_type, rows == 0);
+  const Argument loss = call.sum(loss_sizes(inputs, logits), sum_type, rows == 0);
   const Argument stats = call.sum({rows + 1, kStatsWidth}, sum_type, rows == 0);
-  if (rows > 0)
+  if (rows > 0) {
     call.kernels.mix_cross_entropy({inputs, loss.mutable_data(), stats.mutable_data()}, call);
+  }
   return {loss.tensor, stats.tensor};
 }
 
-std::tuple<Tensor, Tensor> mix_cross_entropy_backward(Tensor grad, Tensor stats, Tensor logits_,
-                                                      Tensor labels, Tensor index, Tensor weights,
-                                                      double smoothing, int64_t ignore_index,
-                                                      int64_t reduction,
-                                                      std::optional<Tensor> class_weight,
-                                                      bool to_logits, bool to_weights) {
+// Returns the logits' gradient, and fills any `grad_weights`.
+Tensor backward(Call& call, const CrossEntropyInputs& inputs, const Argument& logits,
+                const Argument& grad, const Argument& stats, bool to_logits, void* grad_weights) {
+  const int64_t rows = inputs.targets.rows();
+  const DType sum_type = accumulation_type(logits.dtype);
+  const Argument out = to_logits ? call.empty(logits.sizes, logits.dtype, class_order(logits))
+                                 : call.nothing(logits.dtype);
+  const CrossEntropyBackwardArgs args{
+      inputs, call.dense(grad.expect_floating().expect_shape(loss_sizes(inputs, logits)), sum_type),
+      call.dense(stats.expect_floating().expect_shape({rows + 1, kStatsWidth}), sum_type),
+      scores({to_logits ? out.mutable_data() : nullptr, logits.row_length()}, logits),
+      grad_weights};
+  if (rows > 0) call.kernels.mix_cross_entropy_backward(args, call);
+  return out.tensor;
+}
+
+std::tuple<Tensor, Tensor> mix_cross_entropy(Tensor logits_, Tensor labels, Tensor index,
+                                             Tensor weights, std::optional<Tensor> boxes,
+                                             std::optional<Tensor> class_weight, double smoothing,
+                                             int64_t ignore_index, int64_t reduction) {
   const Argument logits("logits", logits_);
   Call call(logits);
-  const auto inputs = make_inputs(call, logits, labels, index, weights, smoothing, ignore_index,
-                                  reduction, class_weight);
-  const Plan& plan = inputs.targets.plan;
-  const DType sum_type = accumulation_type(logits.dtype);
-  const Argument grad_logits =
-      to_logits ? call.empty(logits.sizes, logits.dtype) : call.nothing(logits.dtype);
-  const Argument grad_weights =
-      to_weights ? call.empty({plan.rows, plan.fold}, sum_type) : call.nothing(sum_type);
-  const CrossEntropyBackwardArgs args{
-      inputs,
-      call.dense(Argument("grad", grad).expect_floating().expect_shape(loss_sizes(inputs)),
-                 sum_type),
-      call.dense(
-          Argument("stats", stats).expect_floating().expect_shape({plan.rows + 1, kStatsWidth}),
-          sum_type),
-      to_logits ? grad_logits.mutable_data() : nullptr,
-      to_weights ? grad_weights.mutable_data() : nullptr};
-  if (plan.rows > 0) call.kernels.mix_cross_entropy_backward(args, call);
-  return {grad_logits.tensor, grad_weights.tensor};
+  return forward(call,
+                 labelled(call, logits, {"labels", labels}, index, weights, boxes, smoothing,
+                          ignore_index, reduction, class_weight),
+                 logits);
+}
+
+std::tuple<Tensor, Tensor> mix_cross_entropy_backward(
+    Tensor grad, Tensor stats, Tensor logits_, Tensor labels, Tensor index, Tensor weights,
+    std::optional<Tensor> boxes, std::optional<Tensor> class_weight, double smoothing,
+    int64_t ignore_index, int64_t reduction, bool to_logits, bool to_weights) {
+  const Argument logits("logits", logits_);
+  Call call(logits);
+  const auto inputs = labelled(call, logits, {"labels", labels}, index, weights, boxes, smoothing,
+                               ignore_index, reduction, class_weight);
+  const Argument grad_weights = to_weights ? empty_grad_weights(call, inputs.targets, logits.dtype)
+                                           : call.nothing(accumulation_type(logits.dtype));
+  return {backward(call, inputs, logits, {"grad", grad}, {"stats", stats}, to_logits,
+                   to_weights ? grad_weights.mutable_data() : nullptr),
+          grad_weights.tensor};
+}
+
+std::tuple<Tensor, Tensor> soft_cross_entropy(Tensor logits_, Tensor target, int64_t reduction) {
+  const Argument logits("logits", logits_);
+  Call call(logits);
+  return forward(call, dense(call, logits, {"target", target}, reduction), logits);
+}
+
+Tensor soft_cross_entropy_backward(Tensor grad, Tensor stats, Tensor logits_, Tensor target,
+                                   int64_t reduction) {
+  const Argument logits("logits", logits_);
+  Call call(logits);
+  return backward(call, dense(call, logits, {"target", target}, reduction), logits, {"grad", grad},
+                  {"stats", stats}, true, nullptr);
 }
 
 }  // namespace
 
 ADAMIX_REGISTER("_mix_cross_entropy", mix_cross_entropy)
 ADAMIX_REGISTER("_mix_cross_entropy_backward", mix_cross_entropy_backward)
+ADAMIX_REGISTER("_soft_cross_entropy", soft_cross_entropy)
+ADAMIX_REGISTER("_soft_cross_entropy_backward", soft_cross_entropy_backward)
 
 }  // namespace adamix

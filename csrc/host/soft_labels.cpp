@@ -3,28 +3,30 @@
 namespace adamix {
 namespace {
 
-Tensor soft_labels(Tensor labels, Tensor index, Tensor weights_, int64_t classes, double smoothing,
-                   int64_t ignore_index) {
-  const Argument weights("weights", weights_);
+// A position's classes lie side by side.
+Tensor soft_labels(Tensor labels_, Tensor index, Tensor weights_, std::optional<Tensor> boxes,
+                   int64_t classes, double smoothing, int64_t ignore_index) {
+  const Argument labels("labels", labels_), weights("weights", weights_);
   Call call(weights);
-  const Targets targets = make_targets(call, {"labels", labels}, {"index", index}, weights, classes,
+  const Targets targets = make_targets(call, labels, {"index", index}, weights, boxes, classes,
                                        smoothing, ignore_index, weights.dtype);
-  const Argument out = call.empty({targets.plan.rows, classes}, weights.dtype);
+  const Argument out = call.empty(score_sizes(targets, labels), weights.dtype, Order::ChannelsLast);
   if (out.numel() > 0) call.kernels.soft_labels({weights.dtype, targets, out.mutable_data()}, call);
   return out.tensor;
 }
 
-Tensor soft_labels_backward(Tensor grad_, Tensor labels, Tensor index, Tensor weights,
-                            double smoothing, int64_t ignore_index) {
-  const Argument grad("grad", grad_);
+Tensor soft_labels_backward(Tensor grad_, Tensor labels_, Tensor index, Tensor weights,
+                            std::optional<Tensor> boxes, double smoothing, int64_t ignore_index) {
+  const Argument grad("grad", grad_), labels("labels", labels_);
   Call call(grad);
-  const int64_t classes = grad.expect_floating().expect_dim(2, "(B, C)").sizes[1];
-  const Targets targets =
-      make_targets(call, {"labels", labels}, {"index", index}, {"weights", weights}, classes,
-                   smoothing, ignore_index, grad.dtype);
-  const Rows rows = call.rows(grad.expect_shape({targets.plan.rows, classes}), Order::Contiguous);
-  const Argument out =
-      call.empty({targets.plan.rows, targets.plan.fold}, accumulation_type(grad.dtype));
+  const int64_t classes = grad.expect_floating().expect_classes();
+  const Targets targets = make_targets(call, labels, {"index", index}, {"weights", weights}, boxes,
+                                       classes, smoothing, ignore_index, grad.dtype);
+  grad.expect_shape(score_sizes(targets, labels));
+  const Rows rows = grad.dim() == 2
+                        ? call.rows(grad, Order::Contiguous)
+                        : Rows{call.dense(grad, grad.dtype, Order::ChannelsLast), classes};
+  const Argument out = empty_grad_weights(call, targets, grad.dtype);
   if (out.numel() > 0) {
     call.kernels.soft_labels_backward({grad.dtype, targets, rows, out.mutable_data()}, call);
   }

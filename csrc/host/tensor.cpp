@@ -92,6 +92,19 @@ bool Argument::is_dense(Order order) const {
   return numel() <= 1 || (has_dense_rows(order) && (sizes[0] == 1 || strides[0] == row_length()));
 }
 
+// It doesn't if each axis steps over all that the finer axes cover. adamix_ext/layout.py agrees.
+bool Argument::may_overlap_itself() const {
+  for (int64_t d = 0; d < dim(); ++d) {
+    int64_t covered = 0;
+    for (int64_t finer = 0; finer < dim(); ++finer) {
+      if (finer != d && strides[finer] <= strides[d])
+        covered += (sizes[finer] - 1) * strides[finer];
+    }
+    if (sizes[d] > 1 && strides[d] <= covered) return true;
+  }
+  return false;
+}
+
 void Argument::fail_dtype(const std::string& expected) const {
   fail(name, " must be ", expected, ", got ",
        dtype == DType::Other ? torch::headeronly::toString(tensor.scalar_type()) : describe(dtype));
@@ -120,6 +133,12 @@ const Argument& Argument::expect_dtype(DType expected) const {
 const Argument& Argument::expect_rows() const {
   ADAMIX_CHECK(dim() >= 1, name, " must have shape (N, ...), got ()");
   return *this;
+}
+
+int64_t Argument::expect_classes() const {
+  ADAMIX_CHECK(dim() >= 2 && sizes[1] >= 1, name,
+               " must have shape (B, C, ...) with at least one class, got ", describe(sizes));
+  return sizes[1];
 }
 
 const Argument& Argument::expect_dim(int64_t expected, const char* meaning) const {

@@ -63,18 +63,21 @@ class Argument {
   const void* data() const { return tensor.const_data_ptr(); }
   void* mutable_data() const { return tensor.mutable_data_ptr(); }
 
-  // adamix_ext/ops/layout.py must agree, for the fake kernels.
+  // adamix_ext/layout.py must agree, for the fake kernels.
   Order order() const;
   // The order that a backward op was told of.
   Order order_if(bool channels_last) const;
   bool has_dense_rows(Order order) const;
   bool is_dense(Order order) const;
+  bool may_overlap_itself() const;
 
   const Argument& expect_floating() const;
   const Argument& expect_data() const;
   const Argument& expect_integer() const;
   const Argument& expect_dtype(DType expected) const;
   const Argument& expect_rows() const;
+  // Returns C of (B, C, ...).
+  int64_t expect_classes() const;
   const Argument& expect_dim(int64_t expected, const char* meaning) const;
   const Argument& expect_shape(Sizes expected) const;
 

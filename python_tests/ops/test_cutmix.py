@@ -1,4 +1,5 @@
 import helpers as h
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -17,16 +18,18 @@ def test_pastes_a_box_and_blends_without_one(backend):
 
 
 @given(
-    row=st.sampled_from([(1, 1), (5, 7), (3, 8, 16), (3, 9, 5), (2, 3, 4, 8), (3, 90, 100)]),
+    row=st.sampled_from(
+        [(1, 1), (5, 7), (3, 8, 16), (3, 9, 5), (2, 3, 4, 8), (2, 5, 40, 50), (3, 90, 100)]
+    ),
     dtype=h.data_types,
     layout=st.sampled_from(h.LAYOUTS[:-1]),
     box_type=h.integers,
+    cut_axes=st.integers(1, 3),
 )
-def test_any_box_layout_and_dtype(backend, row, dtype, layout, box_type):
+def test_any_box_layout_and_dtype(backend, row, dtype, layout, box_type, cut_axes):
     x = h.random_data((5, *row), dtype, backend, layout)
     index, weights = h.random_plan(5, 5, 2, backend)
-    edges = [torch.randint(-1, size + 2, (5, 2), dtype=box_type).sort().values for size in row[-2:]]
-    boxes = torch.stack(edges, 2).flatten(1).to(backend)
+    boxes = h.random_boxes(5, row[-cut_axes:], backend, box_type)
     out, *_ = h.check_against_reference(
         lambda x: cutmix(x, index, weights, boxes),
         lambda x: reference.cutmix(x, index, weights, boxes),
@@ -53,3 +56,17 @@ def test_a_row_without_a_box_leaves_out_a_term_of_weight_zero(backend):
     out = cutmix(x.requires_grad_(), index, weights, index.new_zeros(2, 4))
     assert torch.equal(out[1], x[1])
     assert torch.equal(torch.autograd.grad(out, x, grad)[0][0], grad[0])
+
+
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+@pytest.mark.parametrize("shape", [(2, 4, 5, 6), (2, 3, 4, 5, 6)])
+def test_a_span_and_a_volume(backend, layout, shape):
+    x = h.random_data(shape, torch.float32, backend, layout)
+    index, weights = torch.tensor([[0, 1]], device=backend), torch.ones(1, 2, device=backend)
+    for corners, part in (
+        ([2, 5], [slice(2, 5)]),
+        ([1, 0, 2, 3, 4, 9], [slice(1, 3), slice(4), slice(2, 9)]),
+    ):
+        expected = x[:1].clone()
+        expected[(..., *part)] = x[(1, ..., *part)]
+        assert torch.equal(cutmix(x, index, weights, index.new_tensor([corners])), expected)

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import adamix_ext as ax
+from adamix_ext.ops import routing
 
 X, LOGITS = torch.zeros(4, 3, 2, 2), torch.zeros(4, 10)
 INDEX, WEIGHTS = torch.zeros(4, 2, dtype=torch.int64), torch.ones(4, 2)
@@ -27,12 +28,24 @@ CASES = [
     (lambda: ax.mix(X, INDEX, WEIGHTS, out=X.half()), (), "out must be float32, got float16"),
     (lambda: ax.mix(X, INDEX, WEIGHTS, out=X[:1].expand_as(X)), (), "out must not be an expanded"),
     (ax.cutmix, (LOGITS, INDEX, WEIGHTS, BOXES), r"x must have shape \(N, ..., H, W\)"),
-    (ax.cutmix, (X, INDEX, WEIGHTS, BOXES[:, :2]), r"boxes must have shape \(4, 4\)"),
+    (ax.cutmix, (X, INDEX, WEIGHTS, BOXES[:, :3]), r"boxes must have shape \(4, 4\)"),
     (ax.soft_labels, (LABELS + 10, INDEX, WEIGHTS, 10), "for 10 classes.* got 10"),
     (ax.soft_labels, (LABELS, INDEX, WEIGHTS, 0), "num_classes must be at least 1, got 0"),
     (ax.soft_labels, (LABELS, INDEX, WEIGHTS, 2**62), r"under 2\^63 bytes"),
     (ax.soft_labels, (LABELS, INDEX, WEIGHTS, 10, 1.5), r"smoothing must lie in \[0, 1\], got 1.5"),
-    (ax.soft_labels, (INDEX, INDEX, WEIGHTS, 10), r"labels must have shape \(N,\)"),
+    (ax.soft_labels, (LABELS[0], INDEX, WEIGHTS, 10), r"labels must have shape \(N, ...\)"),
+    (
+        ax.soft_labels,
+        (LABELS, INDEX, WEIGHTS, 10, 0.0, -100, BOXES),
+        r"labels must have shape \(N, ..., H, W",
+    ),
+    (ax.soft_labels, (INDEX + 10, INDEX, WEIGHTS, 10), "for 10 classes.* got 10"),
+    (ax.mix_cross_entropy, (X, INDEX, INDEX, WEIGHTS), r"logits must have shape \(4, 3, 2\)"),
+    (ax.soft_cross_entropy, (LOGITS, X), r"target must have shape \(4, 10\)"),
+    (ax.soft_cross_entropy, (THREE, THREE), r"logits must have shape \(B, C, ...\)"),
+    (lambda: ax.sample_cutmix_plan(4, 2, 5, 1.0, cut_axes=1), (), "a height above 1"),
+    (lambda: ax.sample_cutmix_plan(4, 2, 5, 1.0, cut_axes=4), (), "cut_axes must be 1, 2 or 3"),
+    (lambda: ax.sample_plan(4, 2, 1.0, prob_scale=THREE), (), r"prob_scale must have shape \(\)"),
     (
         ax.mix_cross_entropy,
         (LOGITS[:3], LABELS, INDEX, WEIGHTS),
@@ -76,9 +89,27 @@ def test_bad_input_names_its_cause(op, arguments, message):
         op(*arguments)
 
 
-def test_an_impossible_size_is_refused():
-    with pytest.raises(RuntimeError, match="out of memory"):
-        ax.soft_labels(LABELS, INDEX, WEIGHTS, 2**55)
+@pytest.mark.parametrize("ops", [ax, torch.ops.adamix])
+def test_an_impossible_size_is_out_of_memory(device, ops):
+    with pytest.raises(torch.OutOfMemoryError, match="out of memory"):
+        ops.soft_labels(LABELS.to(device), INDEX.to(device), WEIGHTS.to(device), 2**55)
+
+
+def test_an_allocation_that_fails_for_another_cause_names_it(monkeypatch):
+    def broken(*arguments, **options):
+        raise RuntimeError("CUDA error: device-side assert triggered")
+
+    monkeypatch.setattr(torch, "empty", broken)
+    with pytest.raises(RuntimeError, match="device-side assert"):
+        routing.explain_failed_allocation(RuntimeError("adamix: cannot allocate 8 bytes on cuda:0"))
+
+
+@pytest.mark.parametrize("needs_grad", [False, True])
+def test_out_whose_rows_overlap_is_refused(needs_grad):
+    out = torch.zeros(30).unfold(0, 10, 5)[:4]
+    with pytest.raises(ValueError, match="share memory"):
+        ax.mix(LOGITS.clone().requires_grad_(needs_grad), INDEX, WEIGHTS, out=out)
+    assert not out.any()
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")

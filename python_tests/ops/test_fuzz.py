@@ -36,7 +36,30 @@ def valid_call(choose):
 
     plan, pair = (h.random_plan(n, b, fold, "cpu", dtype=dtype) for fold in (k, 2))
     labels, smoothing = torch.randint(c, (n,)), choose([0.0, 0.1])
+    size = choose([(5,), (4, 5), (2, 4, 5)])
+    masks, boxes = (
+        torch.randint(c, (n, *size)),
+        torch.randint(-1, 7, (b, 2 * choose(range(1, len(size) + 1)))),
+    )
     calls = {
+        "cutmix, any axes": lambda: (data(n, *row[:1], *size), *pair, boxes),
+        "soft_labels, positions": lambda: (masks, *pair, c, smoothing, 0, boxes),
+        "mix_cross_entropy, positions": lambda: (
+            data(b, c, *size),
+            masks,
+            *pair,
+            smoothing,
+            0,
+            "none",
+            torch.rand(c),
+            boxes,
+        ),
+        "soft_cross_entropy": lambda: (
+            data(b, c, *row),
+            data(b, c, *row).abs() / c,
+            choose(["mean", "none"]),
+        ),
+        "noisy_copies, by sample": lambda: (data(n, *row), 2, torch.rand(n, *[1] * len(row)), key),
         "mix": lambda: (data(n, *row), *plan),
         "cutmix": lambda: (data(n, *row, 4, 5), *pair, torch.randint(-1, 7, (b, 4))),
         "soft_labels": lambda: (labels, *plan, c, smoothing, 0),
@@ -73,7 +96,7 @@ def valid_call(choose):
         "sample_cutmix_plan": lambda: (b, n, c, 0.3, key),
     }
     name = choose(list(calls))
-    return name, calls[name]()
+    return name.partition(",")[0], calls[name]()
 
 
 def damaged(arguments, choose):
@@ -134,10 +157,7 @@ def test_public_ops():
         if got is None or max(max(x.shape, default=0) for x in tensors) > 2**32:
             continue  # an expanded or empty giant, which the reference would build
         answered += 1
-        if name.endswith("plan"):
-            torch.testing.assert_close(got[1].sum(1), torch.ones(len(got[1])))
-            continue
-        dtype = tree_leaves(got)[0].dtype
+        dtype = tree_leaves(got)[name.endswith("plan")].dtype
         relative = 0 if dtype == torch.uint8 else max(2 * torch.finfo(dtype).eps, 1e-5)
         expected = getattr(reference, name)(*arguments)
         torch.testing.assert_close(

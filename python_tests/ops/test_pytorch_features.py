@@ -1,5 +1,7 @@
 """Every op under autograd, torch.compile, torch.func, autocast, checkpointing and CUDA graphs."""
 
+import inspect
+
 import helpers as h
 import pytest
 import torch
@@ -12,7 +14,7 @@ import adamix_ext
 from adamix_ext import reference
 
 
-def all_arguments(device, rows=5, dtype=torch.float64):
+def all_arguments(device, rows=5, dtype=torch.float64, positions=False):
     """Arguments for every op. The floating ones require a gradient where the op gives one."""
 
     def leaf(*shape, layout=None):
@@ -23,7 +25,7 @@ def all_arguments(device, rows=5, dtype=torch.float64):
     boxes = torch.tensor([[0, 1, 2, 3], [0, 0, 0, 0]] * rows, device=device)[:rows]
     images = h.random_data((rows, 4, 4, 3), torch.uint8, device)
     per_channel = torch.rand(3, device=device) + 1
-    return {
+    arguments = {
         "mix": (leaf(rows, 2, 2, 3, layout="channels_last"), index, leaf(rows, 2)),
         "cutmix": (leaf(rows, 3, 4), index, leaf(rows, 2).detach(), boxes),
         "soft_labels": (labels, index, leaf(rows, 2), 4, 0.1, 3),
@@ -37,6 +39,7 @@ def all_arguments(device, rows=5, dtype=torch.float64):
             "mean",
             leaf(4).detach(),
         ),
+        "soft_cross_entropy": (leaf(rows, 4, 3), leaf(rows, 4, 3).detach()),
         "noisy_copies": (leaf(rows, 2, 2, 3, layout="channels_last"), 2, leaf(2, 1, 1), key),
         "sample_gamma": (leaf(rows, 3), key),
         "fold_weights": (leaf(rows, 3),),
@@ -44,10 +47,25 @@ def all_arguments(device, rows=5, dtype=torch.float64):
         "sample_cutmix_plan": (rows, 8, 8, 0.5, key),
         "load_batch": (images, labels, per_channel, per_channel + 1, key, 1, True),
     }
+    if not positions:
+        return arguments
+    masks = torch.randint(4, (rows, 2, 3), device=device)
+    labelled = masks, index, leaf(rows, 2)
+    return arguments | {
+        "cutmix": (leaf(rows, 3, 4), index, leaf(rows, 2).detach(), boxes[:, 1::2]),
+        "soft_labels": (*labelled, 4, 0.1, 3, boxes),
+        "mix_cross_entropy": (leaf(rows, 4, 2, 3), *labelled, 0.1, 3, "mean", None, boxes),
+        "soft_cross_entropy": (
+            leaf(rows, 4, 2, 3, layout="channels_last"),
+            leaf(rows, 4, 2, 3).detach(),
+            "none",
+        ),
+        "noisy_copies": (leaf(rows, 2, 3), 2, leaf(rows, 1, 1), key),
+    }
 
 
 NAMES = list(all_arguments("cpu"))
-DIFFERENTIABLE = NAMES[:7]
+DIFFERENTIABLE = NAMES[:8]
 INTERFACES = pytest.mark.parametrize(
     "ops", [adamix_ext, torch.ops.adamix], ids=["python", "torch.ops"]
 )
@@ -88,8 +106,11 @@ def test_opcheck(device, name):
     assert set(results.values()) == {"SUCCESS"}
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_fake_kernels_match_the_real_ones(device, dtype):
+@pytest.mark.parametrize(
+    ("dtype", "positions"),
+    [(torch.float32, False), (torch.bfloat16, False), (torch.bfloat16, True)],
+)
+def test_fake_kernels_match_the_real_ones(device, dtype, positions):
     checked = set()
 
     class CheckPrivateOps(torch.utils._python_dispatch.TorchDispatchMode):
@@ -100,7 +121,7 @@ def test_fake_kernels_match_the_real_ones(device, dtype):
                 checked.add(op.name())
             return op(*args, **(kwargs or {}))
 
-    arguments = all_arguments(device, dtype=dtype)
+    arguments = all_arguments(device, dtype=dtype, positions=positions)
     with CheckPrivateOps():
         with_gradients([getattr(adamix_ext, name)(*arguments[name]) for name in NAMES], arguments)
         with torch.no_grad():
@@ -114,21 +135,24 @@ def test_fake_kernels_match_the_real_ones(device, dtype):
 
 
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
-def test_gradcheck(backend, name):
-    assert torch.autograd.gradcheck(*as_function(adamix_ext, name, all_arguments(backend)[name]))
+@pytest.mark.parametrize("positions", [False, True])
+def test_gradcheck(backend, name, positions):
+    arguments = all_arguments(backend, positions=positions)[name]
+    assert torch.autograd.gradcheck(*as_function(adamix_ext, name, arguments))
 
 
 @INTERFACES
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
 def test_double_backward(device, ops, name):
-    function, inputs = as_function(ops, name, all_arguments(device)[name])
+    arguments = all_arguments(device, positions=ops is adamix_ext)[name]
+    function, inputs = as_function(ops, name, arguments)
     assert torch.autograd.gradgradcheck(function, inputs, check_fwd_over_rev=True)
 
 
 @INTERFACES
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
 def test_forward_mode_and_torch_func(device, ops, name):
-    arguments = all_arguments(device)[name]
+    arguments = all_arguments(device, positions=ops is adamix_ext)[name]
     function, inputs = as_function(ops, name, arguments)
     expected = torch.autograd.functional.jacobian(function, inputs)
     inputs = tuple(x.detach() for x in inputs)
@@ -160,7 +184,7 @@ def test_compiles_to_one_graph_for_all_sizes(device, ops):
     torch.compiler.reset()
     compiled = torch.compile(everything, fullgraph=True, dynamic=True)
     for rows, stance in (5, "default"), (9, "fail_on_recompile"):
-        arguments = all_arguments(device, rows, torch.float32)
+        arguments = all_arguments(device, rows, torch.float32, positions=ops is adamix_ext)
         with torch.compiler.set_stance(stance):
             got = with_gradients(compiled(arguments), arguments)
         assert_close(got, with_gradients(everything(arguments), arguments))
@@ -238,3 +262,31 @@ def test_side_stream_and_cuda_graph():
     assert_close(replayed, on_side, rtol=0, atol=0)
     assert_close(everything(), on_side, rtol=0, atol=0)
     assert not torch.equal(noise, first_noise)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_reference_takes_every_option(name):
+    ours, plain = (inspect.signature(getattr(ops, name)) for ops in (adamix_ext, reference))
+    assert ours.parameters == plain.parameters
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_fake_kernels_refuse_mixed_devices(name):
+    arguments = all_arguments("cpu", positions=True)[name]
+    places = [i for i, value in enumerate(arguments) if torch.is_tensor(value)]
+    for place in places if len(places) > 1 else ():
+        moved = tree_map(lambda x: x.detach().to("meta") if torch.is_tensor(x) else x, arguments)
+        with pytest.raises(ValueError, match=r"adamix: \w+ must be on (meta|cpu), as \w+ is, got"):
+            getattr(adamix_ext, name)(*moved[:place], arguments[place], *moved[place + 1 :])
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="no second GPU")
+def test_a_gpu_that_is_not_the_current_one():
+    arguments = all_arguments("cuda:1", dtype=torch.float32)
+    with torch.cuda.device(0):
+        got, expected = (
+            with_gradients([getattr(ops, name)(*arguments[name]) for name in NAMES], arguments)
+            for ops in (adamix_ext, reference)
+        )
+        assert torch.cuda.current_device() == 0
+    assert_equal_to_float32(got, expected)

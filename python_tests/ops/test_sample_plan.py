@@ -1,3 +1,5 @@
+import math
+
 import helpers as h
 import pytest
 import torch
@@ -5,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+import adamix_ext
 from adamix_ext import _C, binaries, reference, sample_cutmix_plan, sample_plan
 
 
@@ -93,3 +96,56 @@ def test_boxes_match_their_weights(backend):
     share = (bottom - top) * (right - left) / 600
     torch.testing.assert_close(weights[share > 0, 1], share[share > 0])
     assert (share > 0).float().mean().item() == pytest.approx(0.25, abs=0.02)
+
+
+@given(
+    n=st.sampled_from([0, 1, 2, 3, 7, 16, 17, 100]),
+    fold=st.integers(1, 5),
+    alpha=st.sampled_from([1e-300, 0.01, 0.2, 1, 2, 1e9]),
+    key=st.integers(-(2**63), 2**63 - 1),
+    per_sample=st.booleans(),
+    size=st.sampled_from([(9,), (1,), (1, 50), (7, 5), (4, 5, 6), (5, 1, 6), (1, 1, 1)]),
+)
+def test_the_reference_draws_the_same_numbers(backend, n, fold, alpha, key, per_sample, size):
+    key, (depth, height, width) = h.key_of(key, backend), (1, 1, *size)[-3:]
+    options = {"per_sample": per_sample, "prob": 0.9, "prob_scale": torch.tensor(0.8).to(backend)}
+    cuts = {"depth": depth, "cut_axes": len(size), "mixup_alpha": 0.5, "cutmix_prob": 0.7}
+    got, expected = (
+        (
+            ops.sample_plan(n, fold, alpha, key, **options),
+            ops.sample_cutmix_plan(n, height, width, 1.5, key, **options, **cuts),
+        )
+        for ops in (adamix_ext, reference)
+    )
+    torch.testing.assert_close(got, expected)
+
+
+def test_every_circle_of_odd_length_is_as_likely(device):
+    index = torch.stack([sample_plan(7, 7, 1.0, h.key_of(k, device))[0][0] for k in range(20_000)])
+    counts = index.cpu().unique(dim=0, return_counts=True)[1]
+    assert len(counts) == 720
+    assert stats.chisquare(counts).pvalue > 0.001
+
+
+@pytest.mark.parametrize("size", [(1000,), (1, 1000), (40, 50), (30, 1, 40), (20, 30, 25)])
+def test_boxes_over_any_axes_have_their_weights_share(backend, size):
+    depth, height, width = (1, 1, *size)[-3:]
+    _, weights, boxes = sample_cutmix_plan(
+        4000, height, width, 1.0, h.key_of(3, backend), depth=depth, cut_axes=len(size)
+    )
+    spans = boxes[:, len(size) :] - boxes[:, : len(size)]
+    torch.testing.assert_close(weights[:, 1], spans.prod(1) / math.prod(size))
+    # A side s keeps s - s²/4 of its axis after clipping, and s is the root of a uniform share.
+    axes = sum(extent > 1 for extent in size)
+    side = torch.linspace(0, 1, 10_001) ** (1 / axes)
+    assert weights[:, 1].mean().item() == pytest.approx(
+        ((side - side**2 / 4) ** axes).mean().item(), rel=0.1
+    )
+
+
+def test_the_kernel_reads_prob_scale(backend):
+    key, scale = h.key_of(3, backend), torch.tensor(0.5, device=backend)
+    torch.testing.assert_close(
+        sample_plan(99, 2, 1.0, key, prob=0.5, prob_scale=scale),
+        sample_plan(99, 2, 1.0, key, prob=0.25),
+    )

@@ -1,0 +1,72 @@
+// The soft labels of a plan, without their matrix. A row of class scores is one position of one
+// sample: a pixel, a frame or a token, or the only one.
+#pragma once
+
+#include "common/bounds.h"
+#include "common/boxes.h"
+
+namespace adamix {
+
+constexpr int64_t kIgnored = -1;
+
+struct Place {
+  int64_t row, sample, position;
+};
+
+struct Targets {
+  Ints labels;  // (plan.sources, positions)
+  Plan plan;
+  Boxes boxes;  // over the positions
+  int64_t positions;
+  int64_t classes;
+  int64_t ignore_index;
+  double peak_share;   // 1 - smoothing
+  double floor_share;  // smoothing / classes
+
+  ADAMIX_SHARED int64_t rows() const { return plan.rows * positions; }
+  ADAMIX_SHARED Place place(int64_t row) const {
+    return positions == 1 ? Place{row, row, 0} : Place{row, row / positions, row % positions};
+  }
+};
+
+// The terms of one row. Class c holds floor_mass(), plus peak_mass(j) for each term j whose label
+// is c. Where the sample has a box, one term has all the weight.
+template <class A>
+struct RowTerms : Place {
+  const Targets& targets;
+  int only = -1;
+
+  ADAMIX_SHARED RowTerms(const Targets& targets, Place place) : Place(place), targets(targets) {
+    if (!targets.boxes.corners.data) return;
+    const Box box = targets.boxes[sample];
+    if (!box.empty()) only = targets.boxes.voxel(static_cast<uint32_t>(position)).in(box);
+  }
+  ADAMIX_SHARED RowTerms(const Targets& targets, int64_t row)
+      : RowTerms(targets, targets.place(row)) {}
+
+  ADAMIX_SHARED int64_t count() const { return targets.plan.fold; }
+  ADAMIX_SHARED bool follows_weights() const { return only < 0; }
+
+  ADAMIX_SHARED int64_t label(int64_t j) const {
+    const int64_t source = source_of(targets.plan, sample * count() + j);
+    const int64_t value = targets.labels[source * targets.positions + position];
+    return value == targets.ignore_index ? kIgnored
+                                         : bounded(Bounded::Label, value, targets.classes);
+  }
+  ADAMIX_SHARED A weight(int64_t j) const {
+    return follows_weights() ? targets.plan.weight<A>(sample * count() + j) : A(j == only);
+  }
+  ADAMIX_SHARED A peak_mass(int64_t j) const {
+    return static_cast<A>(targets.peak_share) * weight(j);
+  }
+  ADAMIX_SHARED A floor_mass() const {
+    if (targets.floor_share == 0) return 0;
+    A total = 0;
+    for (int64_t j = 0; j < count(); ++j) {
+      if (label(j) != kIgnored) total += weight(j);
+    }
+    return total * static_cast<A>(targets.floor_share);
+  }
+};
+
+}  // namespace adamix
