@@ -11,9 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from adamix_ext import soft_cross_entropy
 from adamix_ext.compat.host_plan import two_row_plan
 from adamix_ext.nn import Plan
-from adamix_ext.nn.loss import MixCrossEntropyLoss, soft_cross_entropy
+from adamix_ext.nn.loss import MixCrossEntropyLoss
 
 __all__ = ["Mixup", "SoftTargetCrossEntropy", "mixup_target"]
 
@@ -55,19 +56,20 @@ class Mixup:
             for i in cut.nonzero()[0]:
                 boxes[i], own[i] = self._draw_box(x.shape, own[i])
 
-        def plan_of(shares: np.ndarray) -> Plan:
-            corners = boxes
+        def plan_of(shares: np.ndarray, device: torch.device, corners: np.ndarray | None) -> Plan:
             if self.mode == "pair":
                 shares = _mirror(shares, rows, 1)
-                corners = None if boxes is None else _mirror(boxes, rows, 0)
-            return two_row_plan(np.arange(rows - 1, -1, -1), shares, x.device, corners, x.shape)
+                corners = None if corners is None else _mirror(corners, rows, 0)
+            return two_row_plan(np.arange(rows - 1, -1, -1), shares, device, corners, x.shape)
 
         # The targets go first: if they are refused, x is still whole.
-        plan = plan_of(own)
+        plan = plan_of(own, target.device, None)
         target = _mix_target(plan, target, self.num_classes, self.label_smoothing, self.multi_label)
         if rows > 1 and (own != 1).any():
-            # An uncorrected λ is below 1 even where the box is empty, and must not blend there.
-            (plan if self.correct_lam else plan_of(np.where(cut, 1, own))).apply(x, inplace=True)
+            if boxes is not None or x.device != target.device:
+                # An uncorrected λ is below 1 even where the box is empty, and must not blend there.
+                plan = plan_of(own if self.correct_lam else np.where(cut, 1, own), x.device, boxes)
+            plan.apply(x, inplace=True)
         return x, target
 
     def _draw_shares(self, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -126,7 +128,7 @@ def _mix_target(
             raise ValueError(
                 f"adamix: multi-label targets must be (B, {classes}), got {tuple(target.shape)}"
             )
-        return plan.targets(target.float()).mul_(1 - smoothing).add_(smoothing / 2)
+        return plan.apply(target.float()).mul_(1 - smoothing).add_(smoothing / 2)
     if target.is_floating_point() and target.shape[1:] in ((), (1,)):
         if not torch.equal(target, target.trunc()):
             raise ValueError(
@@ -166,6 +168,4 @@ class SoftTargetCrossEntropy(nn.Module):
                 f"adamix: target must have shape {tuple(x.shape)}, got {tuple(target.shape)}"
             )
         mass = target if target.is_floating_point() else target.float()
-        return soft_cross_entropy(
-            logits, mass.expand_as(x).reshape_as(logits), "sum", max(len(logits), 1)
-        )
+        return soft_cross_entropy(logits, mass.expand_as(x).reshape_as(logits), "row_mean")

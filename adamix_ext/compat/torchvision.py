@@ -77,13 +77,12 @@ class _RolledMix(v2.Transform):
 
         def mixed(leaf: Any) -> Any:
             if leaf is labels:
-                return plan.targets(leaf, self.num_classes)
+                numbers = leaf.is_floating_point() or leaf.dim() == 2
+                blend = Plan(plan.index, plan.weights)
+                return blend.targets(leaf, self.num_classes, role="values" if numbers else None)
             if not any(leaf is image for image in images):
                 return leaf
-            moved = (part.to(leaf.device) if isinstance(part, Tensor) else part for part in plan)
-            return _keeping_type(
-                (plan if leaf.device == labels.device else Plan._make(moved)).apply, leaf
-            )
+            return _keeping_type(plan.to(leaf.device).apply, leaf)
 
         return tree_unflatten([mixed(leaf) for leaf in leaves], structure)
 

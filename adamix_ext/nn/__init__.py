@@ -2,6 +2,7 @@
 
 from adamix_ext.nn.adamixup import AdaMixUp, AdaMixUpStats
 from adamix_ext.nn.loss import MixCrossEntropyLoss, mixed_accuracy
+from adamix_ext.nn.manifold import ManifoldMixUp
 from adamix_ext.nn.mixup import MixUp
 from adamix_ext.nn.noisy_copies import NoisyCopies
 from adamix_ext.nn.plan import Plan
@@ -10,6 +11,7 @@ from adamix_ext.nn.ridge import RidgeEquivalent, ridge_equivalent
 __all__ = [
     "AdaMixUp",
     "AdaMixUpStats",
+    "ManifoldMixUp",
     "MixCrossEntropyLoss",
     "MixUp",
     "NoisyCopies",

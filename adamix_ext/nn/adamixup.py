@@ -1,17 +1,23 @@
-from collections.abc import Callable
-from typing import Literal, NamedTuple, cast
+from collections.abc import Iterator
+from types import MappingProxyType
+from typing import Any, Literal, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from adamix_ext import fold_weights, mix, sample_gamma, sample_plan
-from adamix_ext.nn.loss import MixCrossEntropyLoss
-from adamix_ext.nn.nested import expect_rows
+from adamix_ext.nn import layers, nested
+from adamix_ext.nn.batch import Batch, Classes, Leaf, lead_of
+from adamix_ext.nn.chance import ScheduledModule
+from adamix_ext.nn.mixing import mix_leaf
 from adamix_ext.nn.plan import Plan
-from adamix_ext.nn.policy import light_policy, start_near_zero
+from adamix_ext.nn.policy import policy_for_batch, policy_for_layer, start_near_zero
+from adamix_ext.nn.roles import Roles, checked_roles
 from adamix_ext.nn.streams import online_key, substream
-from adamix_ext.nn.tap import Tap, find_layers, width_of, with_submodule
+from adamix_ext.nn.supervision import Criterion, Targets, call_model, head_outputs, scored_part
+from adamix_ext.nn.tap import untapped_key, without_taps
+from adamix_ext.private_torch import hooked
 
 Objective = Literal["joint", "class", "intrusion"]
 
@@ -34,23 +40,34 @@ class Mixes(NamedTuple):
     samples: list[Tensor]
     plans: list[Plan]
     regions: Tensor
+    mixed: Tensor  # (B,): the rows that `prob` didn't leave as they are
 
 
-class AdaMixUp(nn.Module):
+class AdaMixUp(ScheduledModule):
     """Trains a model on learned mixes (Guo, Mao and Zhang, 2019): `loss = ada(x, y)`.
 
     Its parameters include the model's. In eval() the loss is the plain one, and `ada(x)` always
     gives the model's output. `stats` holds the figures of the last training step.
 
     Args:
-        model: a whole classifier, which is shared and left unchanged; or a trunk, with `head`.
+        model: a whole model, which is held as it is; or a trunk, with `head`. It is called as
+            model(**x) for a dict `x`, and model(*x) for a tuple.
         fold: every fold from 2 to this one is trained on.
         policy: maps a pair of samples, joined along axis 1, to three logits. By default a light
             network that suits the model's first layer. Its last layer is set near zero.
-        criterion: (output, mixed targets) -> loss; by default the fused cross-entropy.
+        example: a batch of inputs, whose shape the default policy then suits instead.
+        criterion: (output, mixed targets) -> loss. By default the fused cross-entropy, or binary
+            cross-entropy for one logit and for the role "multilabel".
+        roles: as in `MixUp`.
+        num_classes: as in `MixUp`; needed only for class indices in nested targets.
+        prob: the chance that a sample is mixed. It can be set between steps.
         intrusion_weight: of the intrusion loss; 0 leaves out the discriminator.
         hidden: mix the features that enter the last layer, and not the inputs.
     """
+
+    # For a module that release 0.1 stored whole.
+    roles: Roles = MappingProxyType({})
+    num_classes: Classes = None
 
     def __init__(
         self,
@@ -59,85 +76,121 @@ class AdaMixUp(nn.Module):
         *,
         fold: int = 2,
         policy: nn.Module | None = None,
-        criterion: Callable[..., Tensor] | None = None,
+        example: Any = None,
+        criterion: Criterion | None = None,
+        roles: Roles | None = None,
+        num_classes: Classes = None,
+        prob: float = 1.0,
         intrusion_weight: float = 1.0,
         hidden: bool = False,
     ) -> None:
-        super().__init__()
+        super().__init__(prob, None)
         if fold < 2:
             raise ValueError(f"adamix: fold must be at least 2, got {fold}")
         if not intrusion_weight >= 0:
             raise ValueError(f"adamix: intrusion_weight must be at least 0, got {intrusion_weight}")
-        model = model if head is None else nn.Sequential(model, head)
-        first, self._last_name, last = find_layers(model)
-        if hidden and not isinstance(last, nn.Linear):
-            raise ValueError(f"adamix: hidden mixing needs a Linear last layer, got {last}")
+        layers.expect_plain(model if head is None else head)
+        self.model = model if head is None else nn.Sequential(model, head)
         self.fold, self.intrusion_weight, self.hidden = fold, intrusion_weight, hidden
-        self.model = with_submodule(model, self._last_name, Tap(last))
-        self.criterion = MixCrossEntropyLoss() if criterion is None else criterion
-        self.policy = light_policy(last if hidden else first) if policy is None else policy
-        start_near_zero(find_layers(self.policy)[2])
-        self.discriminator = nn.Linear(width_of(last), 1) if intrusion_weight else None
+        self.criterion, self.roles, self.num_classes = criterion, checked_roles(roles), num_classes
+
+        found, heads = layers.layers_of(self.model), layers.head_names(self.model)
+        self._last_name, last = heads[0], found[heads[0]]
+        if hidden and (len(heads) > 1 or not isinstance(last, nn.Linear)):
+            raise ValueError(
+                "adamix: hidden mixing needs one Linear last layer, got "
+                f"{[found[name] for name in heads]}. Mix the inputs, or use ManifoldMixUp"
+            )
+        if policy is None and example is not None and not hidden:
+            policy = policy_for_batch(lead_of(example, self.roles).shape)
+        elif policy is None:
+            policy = policy_for_layer(last if hidden else next(iter(found.values())))
+        self.policy = policy
+        start_near_zero(layers.layers_of(policy)[layers.head_names(policy)[0]])
+        self.discriminator = nn.Linear(layers.inputs_of(last), 1) if intrusion_weight else None
         for part in self.policy, self.discriminator:
             if part is not None:
                 part.to(last.weight.device, last.weight.dtype)
+        self._prob_on(last.weight.device)
         self.stats: AdaMixUpStats | None = None
 
     @property
     def classifier(self) -> nn.Module:
-        """The plain model, to evaluate and deploy. It shares this module's weights."""
-        return with_submodule(self.model, self._last_name, self._tap().layer)
+        """The plain model, to evaluate and deploy."""
+        return self.model
 
-    def forward(self, x: Tensor, y: Tensor | None = None, objective: Objective = "joint") -> Tensor:
+    def forward(self, x: Any, y: Any = None, objective: Objective = "joint") -> Any:
         """The loss of a batch. For the paper's alternating steps, ask for each half in turn."""
         if objective not in ("joint", "class", "intrusion"):
             raise ValueError(
                 f"adamix: objective must be joint, class or intrusion, got {objective!r}"
             )
         if y is None:
-            return self._run(x)[0]
-        rows = x.size(0)
-        expect_rows(y, rows)
+            return head_outputs(call_model(self.model, x), self.model)[0]
+        lead = lead_of(x, self.roles)
+        rows = lead.size(0)
+        unmixed = Plan.identity(rows, lead.device)
         if not self.training:
-            return self._loss(self._run(x)[0], y, Plan.identity(rows, x.device))
+            output = scored_part(call_model(self.model, x), y, self.model)
+            return self._targets(y, lead, output).loss(output, unmixed)
 
-        sources = self._run(x)[1] if self.hidden else x
-        mixes = self.draw(sources)
-        together = torch.cat((sources, *mixes.samples))
-        logits, features = (
-            (self._tap().layer(together), together) if self.hidden else self._run(together)
-        )
-
-        clean, *mixed = logits.unflatten(0, (self.fold, rows)).unbind()
-        clean_loss = self._loss(clean, y, Plan.identity(rows, x.device))
+        output, features, mixes = self._run_hidden(x, rows) if self.hidden else self._run_mixed(x)
+        clean, *mixed = _by_fold(scored_part(output, y, self.model), rows, self.fold)
+        targets = self._targets(y, lead, clean)
+        clean_loss = targets.loss(clean, unmixed)
         mixed_loss = torch.stack(
-            [self._loss(z, y, plan) for z, plan in zip(mixed, mixes.plans, strict=True)]
+            [targets.loss(z, plan) for z, plan in zip(mixed, mixes.plans, strict=True)]
         ).mean()
-        intrusion_loss = self._intrusion_loss(features, rows)
+        logits = head_outputs(output, self.model)[0]
+        intrusion_loss = self._intrusion_loss(features, logits, mixes.mixed)
 
         gamma, alpha, delta = mixes.regions.unbind(1)
         losses = clean_loss.detach(), mixed_loss.detach(), intrusion_loss.detach()
-        self.stats = AdaMixUpStats(*losses, alpha, delta, gamma, clean.detach())
+        self.stats = AdaMixUpStats(*losses, alpha, delta, gamma, logits[:rows].detach())
         # A half that is left out gets weight 0, so that DDP still finds every parameter in use.
         class_share = 0.0 if objective == "intrusion" else 0.5
         intrusion_share = 0.0 if objective == "class" else 0.5 * self.intrusion_weight
         return class_share * (clean_loss + mixed_loss) + intrusion_share * intrusion_loss
 
+    def idle_parameters(self, objective: Objective) -> Iterator[nn.Parameter]:
+        """Those that take no part in `objective`, and so get a gradient of zeros.
+
+        Set their `grad` to None before the optimiser's step, or its momentum would still move them.
+        """
+        if objective == "class" and self.discriminator is not None:
+            yield from self.discriminator.parameters()
+        if objective == "intrusion":
+            heads = [f"{name}." if name else "" for name in layers.head_names(self.model)]
+            named = list(self.model.named_parameters(remove_duplicate=False))
+            in_use = {
+                parameter
+                for name, parameter in named
+                if not (name.startswith(tuple(heads)) or layers.is_auxiliary(name))
+            }
+            yield from (
+                parameter for parameter in self.model.parameters() if parameter not in in_use
+            )
+
     def draw(self, x: Tensor) -> Mixes:
         """Mixes `x` by the learned policy, with gradients to the policy through the samples."""
         if not x.is_floating_point():
             raise ValueError(
-                f"adamix: x must be floating, so that the policy can learn, got {x.dtype}"
+                f"adamix: x must be floating, so that the policy can learn, got {x.dtype}. For "
+                "tokens, pass their embeddings, or set hidden=True"
             )
         key = online_key(x.device)
-        index, first_only = sample_plan(x.size(0), self.fold, 1.0, key, prob=0.0)
+        # Only the partners count, and which rows are mixed: at this alpha, none has a weight of 0.
+        index, even = sample_plan(
+            x.size(0), self.fold, 1e9, key, prob_scale=self._prob_on(x.device)
+        )
+        mixed, whole = even[:, 1] > 0, torch.ones_like(even[:, :1])
         gammas, regions, plans, samples = [], [], [], [x]
         for step in range(1, self.fold):
             # As a gather, mix keeps channels-last.
-            fresh = mix(x.detach(), index[:, step : step + 1], first_only[:, :1])
-            logits = self.policy(torch.cat((samples[-1].detach(), fresh), 1))
+            pair = samples[-1].detach(), mix(x.detach(), index[:, step : step + 1], whole)
+            logits = self.policy(torch.cat(pair, 1) if x.dim() > 1 else torch.stack(pair, 1))
             region = sample_gamma(logits, substream(key, step))
-            gammas.append(region[0])
+            gammas.append(torch.where(mixed, region[0], 1))
             sources, weights = (
                 index[:, : step + 1].contiguous(),
                 fold_weights(torch.stack(gammas, 1)),
@@ -146,23 +199,93 @@ class AdaMixUp(nn.Module):
             # With a gradient through the labels, the policy would learn to stop mixing.
             plans.append(Plan(sources, weights.detach()))
             regions.append(torch.stack(region).detach())
-        return Mixes(samples[1:], plans, torch.stack(regions).mean(2))
+        return Mixes(samples[1:], plans, torch.stack(regions).mean(2), mixed)
 
-    def _tap(self) -> Tap:
-        return cast(Tap, self.model.get_submodule(self._last_name))
+    def _run_mixed(self, x: Any) -> tuple[Any, Tensor | None, Mixes]:
+        """Runs the model once, over the clean inputs and each fold's mixes."""
+        batch = Batch(x, None, self.roles, self.num_classes, has_targets=False)
+        mixes = self.draw(batch.lead)
 
-    def _run(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        output = self.model(x)
-        # Inception and GoogLeNet return their auxiliary outputs too, after the main one.
-        return output if isinstance(output, Tensor) else output[0], self._tap().take()
+        def with_mixes(leaf: Leaf) -> Any:
+            if leaf.value is batch.lead and leaf.role == "input":
+                return torch.cat((leaf.value, *mixes.samples))
+            if leaf.role == "keep":
+                return batch.repeat(leaf, self.fold)
+            plans = Plan.identity(batch.rows, batch.lead.device), *mixes.plans
+            return torch.cat([mix_leaf(leaf, plan, batch.lead) for plan in plans])
 
-    def _loss(self, output: Tensor, y: Tensor, plan: Plan) -> Tensor:
-        if isinstance(self.criterion, MixCrossEntropyLoss):
-            return self.criterion(output, y, plan)
-        return self.criterion(output, plan.targets(y, output.size(-1)))
+        seen: list[Tensor] = []
+        with hooked(self._last(), lambda _, inputs: seen.extend(inputs[:1]), before=True):
+            output = call_model(self.model, batch.map(with_mixes))
+        return output, seen[-1] if seen else None, mixes
 
-    def _intrusion_loss(self, features: Tensor, rows: int) -> Tensor:
+    def _run_hidden(self, x: Any, rows: int) -> tuple[Any, Tensor, Mixes]:
+        """Runs the model over the clean inputs, and its last layer over the mixes too."""
+        seen: list[tuple[Tensor, Mixes]] = []
+
+        def add_mixes(_: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
+            mixes = self.draw(inputs[0])
+            seen.append((torch.cat((inputs[0], *mixes.samples)), mixes))
+            return seen[-1][0]
+
+        with hooked(self._last(), add_mixes, before=True):
+            output = call_model(self.model, x)
+        given = head_outputs(output, self.model)[0].size(0)
+        if len(seen) != 1 or seen[0][0].size(0) != given or given != self.fold * rows:
+            raise ValueError(
+                "adamix: for hidden mixing, the model must call its last layer once, with a row "
+                "for each sample, and return as many rows as that layer gives. Pass a trunk and a "
+                "head, or mix the inputs"
+            )
+        return output, *seen[0]
+
+    def _last(self) -> nn.Module:
+        """By name, so that a head that was replaced since is the one in use."""
+        return self.model.get_submodule(self._last_name)
+
+    def _targets(self, y: Any, lead: Tensor, output: Any) -> Targets:
+        return Targets(y, lead, output, self.criterion, self.roles, self.num_classes)
+
+    def _intrusion_loss(self, features: Tensor | None, logits: Tensor, mixed: Tensor) -> Tensor:
         if self.discriminator is None:
-            return features.new_zeros((), dtype=torch.float32)
-        outside = self.discriminator(features).float()
-        return F.softplus(outside[:rows]).mean() + F.softplus(-outside[rows:]).mean()
+            return mixed.new_zeros((), dtype=torch.float32)
+        rows, width = self.fold * mixed.size(0), self.discriminator.in_features
+        if features is not None and isinstance(self._last(), nn.Conv1d | nn.Conv2d | nn.Conv3d):
+            features = features.movedim(1, -1)
+        if features is None or features.size(0) != rows or features.size(-1) != width:
+            # The model doesn't call its last layer on a row for each sample, so its output serves.
+            features = layers.fit_axis(logits.reshape(rows, -1), 1, width)
+        if features.dim() > 2:
+            features = features.flatten(1, -2).mean(1)
+        outside = self.discriminator(features).float().view(self.fold, -1)
+        by_row = F.softplus(outside[0]) + F.softplus(-outside[1:]).mean(0)
+        # A row that stays unmixed has nothing to be told from.
+        return torch.where(mixed, by_row, 0).mean()
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *more: Any) -> None:
+        known = set(self.state_dict(prefix=prefix))
+        for key in list(state):
+            state[untapped_key(key, known)] = state.pop(key)
+        super()._load_from_state_dict(state, prefix, *more)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"generator": None} | state)
+        if "roles" not in state:
+            self.model = without_taps(self.model)
+
+
+def _by_fold(output: Any, rows: int, fold: int) -> list[Any]:
+    """A model's output for the clean samples, and then for each fold's mixes.
+
+    An auxiliary head that comes before a hidden mix has only the first.
+    """
+    pieces = [
+        tensor.split(rows) if tensor.shape[:1] == (fold * rows,) else [tensor, *[None] * fold]
+        for tensor in nested.tensors_of(output)
+    ]
+
+    def part(number: int) -> Any:
+        each = iter(pieces)
+        return nested.map_leaves(output, lambda v: next(each)[number] if torch.is_tensor(v) else v)
+
+    return [part(number) for number in range(fold)]

@@ -1,16 +1,19 @@
-from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from adamix_ext import sample_cutmix_plan, sample_plan
-from adamix_ext.nn import nested
+from adamix_ext.nn.batch import Batch, Classes, Leaf, lead_of
+from adamix_ext.nn.chance import ScheduledModule
+from adamix_ext.nn.mixing import mix_leaf
 from adamix_ext.nn.plan import Plan
-from adamix_ext.nn.streams import RandomModule, online_key
+from adamix_ext.nn.roles import Roles, checked_roles
+from adamix_ext.nn.streams import online_key
 
 
-class MixUp(RandomModule):
+class MixUp(ScheduledModule):
     """MixUp and CutMix: `x, y = mixup(x, y)`. In eval() it returns its arguments as they are.
 
     Args:
@@ -18,18 +21,25 @@ class MixUp(RandomModule):
         alpha: the weights are Dirichlet(alpha); 0 leaves CutMix alone.
         fold: how many samples each mix has.
         per_sample: a draw for each sample, or one for the batch.
-        prob: the chance that a draw mixes at all.
+        prob: the chance that a draw mixes at all. It can be set between steps.
         smoothing: label smoothing.
         cutmix_alpha: above 0, CutMix with boxes of a Beta(cutmix_alpha) share of the area.
         switch_prob: the chance of CutMix, where both alphas are above 0.
+        cut_axes: how many trailing axes CutMix cuts: 1 for signals, 2 for images, 3 for volumes.
+        roles: by key, the role of tensors that have several readings; "x" and "y" name the
+            arguments. One of input, classes, values, multilabel, union, dominant and keep.
         ignore_index: a label that carries no mass.
         inplace: whether to overwrite the inputs.
         generator: the source of the keys, in place of the default generator.
     """
 
+    # For a module that release 0.1 stored whole.
+    roles: Roles = MappingProxyType({})
+    cut_axes = 2
+
     def __init__(
         self,
-        num_classes: int | Sequence[Any] | Mapping[Any, Any] | None = None,
+        num_classes: Classes = None,
         alpha: float = 1.0,
         fold: int = 2,
         *,
@@ -38,11 +48,13 @@ class MixUp(RandomModule):
         smoothing: float = 0.0,
         cutmix_alpha: float = 0.0,
         switch_prob: float = 0.5,
+        cut_axes: int = 2,
+        roles: Roles | None = None,
         ignore_index: int = -100,
         inplace: bool = False,
         generator: torch.Generator | None = None,
     ) -> None:
-        super().__init__(generator)
+        super().__init__(prob, generator)
         if not (alpha >= 0 and cutmix_alpha >= 0 and alpha + cutmix_alpha > 0):
             raise ValueError(
                 "adamix: alpha and cutmix_alpha must be at least 0, and one above 0, "
@@ -50,43 +62,52 @@ class MixUp(RandomModule):
             )
         if fold < 2 or (cutmix_alpha and fold != 2):
             raise ValueError(f"adamix: fold must be at least 2, and 2 with CutMix, got {fold}")
-        for name, value in ("prob", prob), ("switch_prob", switch_prob), ("smoothing", smoothing):
+        for name, value in ("switch_prob", switch_prob), ("smoothing", smoothing):
             if not 0 <= value <= 1:
                 raise ValueError(f"adamix: {name} must lie in [0, 1], got {value}")
-        if smoothing and num_classes is None:
-            raise ValueError("adamix: smoothing needs num_classes, got None")
+        if cut_axes not in (1, 2, 3):
+            raise ValueError(f"adamix: cut_axes must be 1, 2 or 3, got {cut_axes}")
+        self.roles, self.cut_axes = checked_roles(roles), cut_axes
+        if smoothing and num_classes is None and "'multilabel'" not in str(self.roles):
+            raise ValueError("adamix: smoothing needs num_classes, or the role 'multilabel'")
         self.num_classes, self.alpha, self.fold = num_classes, alpha, fold
-        self.per_sample, self.prob, self.smoothing = per_sample, prob, smoothing
+        self.per_sample, self.smoothing = per_sample, smoothing
         self.cutmix_alpha, self.switch_prob = cutmix_alpha, switch_prob
         self.ignore_index, self.inplace = ignore_index, inplace
 
     def sample(self, x: Any) -> Plan:
         """Draws a plan for the batch `x`; in eval(), the plan that mixes nothing."""
-        lead = nested.lead_input(x)
+        return self._sample(x if isinstance(x, Tensor) and x.dim() else lead_of(x, self.roles))
+
+    def _sample(self, lead: Tensor) -> Plan:
         rows = lead.size(0)
         if not self.training or rows <= 1:
             return Plan.identity(rows, lead.device)
         key = online_key(lead.device, self.generator)
+        chances: dict[str, Any] = {
+            "per_sample": self.per_sample,
+            "prob_scale": self._prob_on(lead.device),
+        }
         if not self.cutmix_alpha:
-            return Plan(
-                *sample_plan(
-                    rows, self.fold, self.alpha, key, per_sample=self.per_sample, prob=self.prob
-                )
-            )
-        if lead.dim() < 3:
+            return Plan(*sample_plan(rows, self.fold, self.alpha, key, **chances))
+        size = tuple(lead.shape[-self.cut_axes :])
+        if lead.dim() <= self.cut_axes or all(extent == 1 for extent in size):
             raise ValueError(
-                f"adamix: CutMix needs x of shape (B, ..., H, W), got {tuple(lead.shape)}"
+                f"adamix: CutMix needs x of shape (B, ...) with {self.cut_axes} more axes to cut, "
+                f"got {tuple(lead.shape)}. For signals (B, T), set cut_axes=1"
             )
-        size = lead.size(-2), lead.size(-1)
+        depth, height, width = (1, 1, *size)[-3:]
         index, weights, boxes = sample_cutmix_plan(
             rows,
-            *size,
+            height,
+            width,
             self.cutmix_alpha,
             key,
-            per_sample=self.per_sample,
-            prob=self.prob,
             mixup_alpha=self.alpha or 1.0,
             cutmix_prob=self.switch_prob if self.alpha else 1.0,
+            depth=depth,
+            cut_axes=self.cut_axes,
+            **chances,
         )
         return Plan(index, weights, boxes, size)
 
@@ -94,44 +115,23 @@ class MixUp(RandomModule):
         """Returns (x, y) mixed by one plan; without `y`, a mixed `x` alone."""
         if not self.training:
             return x if y is None else (x, y)
-        drawn = self.sample(x) if plan is None else plan
-        rows = drawn.index.size(0)
-        overwritten: dict[int, Tensor] = {}
+        batch = Batch(x, y, self.roles, self.num_classes)
+        batch.expect_classes_in_use(without_targets=plan is None)
+        drawn = self._sample(batch.lead) if plan is None else plan
+        overwritten: list[Tensor] = []
 
-        def mix_input(tensor: Tensor, path: tuple[Any, ...]) -> Tensor:
-            nested.expect_rows(tensor, rows, path)
-            if not tensor.is_floating_point() and tensor.dtype != torch.uint8:
-                raise ValueError(
-                    f"adamix: {nested.describe(path)} in x must be floating or uint8, got "
-                    f"{tensor.dtype}. Pass labels as y, and mix tokens after their embedding"
-                )
-            if not self.inplace:
-                return drawn.apply(tensor)
-            overwritten[id(tensor)] = tensor
-            return tensor
+        def mix_one(leaf: Leaf) -> Any:
+            if not (self.inplace and leaf.role == "input"):
+                return mix_leaf(leaf, drawn, batch.lead, self.smoothing, self.ignore_index)
+            if not any(leaf.value is tensor for tensor in overwritten):
+                overwritten.append(leaf.value)
+            return leaf.value
 
-        def mix_target(tensor: Tensor, path: tuple[Any, ...]) -> Tensor:
-            nested.expect_rows(tensor, rows, path)
-            return drawn.targets(tensor, self._classes_at(path), self.smoothing, self.ignore_index)
-
-        mixed = nested.map_batch(x, y, mix_input, mix_target)
+        mixed = batch.map(mix_one)
         # Last, so that a refused batch stays whole; and once, however often a tensor comes in it.
-        for tensor in overwritten.values():
-            drawn.apply(tensor, inplace=True)
+        for tensor in overwritten:
+            drawn.to(tensor.device).apply(tensor, inplace=True)
         return mixed
-
-    def _classes_at(self, path: tuple[Any, ...]) -> int | None:
-        classes: Any = self.num_classes
-        keys = list(path)
-        try:
-            while isinstance(classes, tuple | list | Mapping):
-                classes = classes[keys.pop(0)]
-        except (LookupError, TypeError):
-            raise ValueError(
-                f"adamix: num_classes must have an entry for {nested.describe(path)}, "
-                f"got {self.num_classes}"
-            ) from None
-        return classes
 
     def extra_repr(self) -> str:
         names = "num_classes", "alpha", "fold", "cutmix_alpha"

@@ -1,11 +1,17 @@
+from types import MappingProxyType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from adamix_ext import noisy_copies
-from adamix_ext.nn import nested
+from adamix_ext.nn import checks
+from adamix_ext.nn.batch import Batch, Leaf
+from adamix_ext.nn.roles import Roles, checked_roles
 from adamix_ext.nn.streams import RandomModule, online_key, substream
+
+# Below this std, rounding to grey levels leaves nine pixels in ten as they were.
+_LEAST_LEVELS = 0.3
 
 
 class NoisyCopies(RandomModule):
@@ -19,9 +25,12 @@ class NoisyCopies(RandomModule):
         online: fresh noise at each call. Otherwise a sample always gets the same copies.
         original: whether the batch itself comes first.
         clip: (low, high) bounds on the copies.
+        roles: as in `MixUp`. An `input` gets noise, and all else is repeated.
         seed: the key of the off-line noise.
         generator: the source of the on-line keys, in place of the default generator.
     """
+
+    roles: Roles = MappingProxyType({})  # for a module that release 0.1 stored whole
 
     def __init__(
         self,
@@ -31,6 +40,7 @@ class NoisyCopies(RandomModule):
         online: bool = True,
         original: bool = True,
         clip: tuple[float, float] | None = None,
+        roles: Roles | None = None,
         seed: int = 0,
         generator: torch.Generator | None = None,
     ) -> None:
@@ -45,42 +55,67 @@ class NoisyCopies(RandomModule):
         else:
             self.std = std
         self.copies, self.online, self.original = copies, online, original
-        self.clip, self.seed = clip, seed
+        self.clip, self.seed, self.roles = clip, seed, checked_roles(roles)
 
-    def forward(self, x: Any, y: Any = None, *, row_ids: Tensor | None = None) -> Any:
-        """Off-line, a sample is known by its `row_ids` entry or, without them, by its values."""
+    def forward(
+        self,
+        x: Any,
+        y: Any = None,
+        *,
+        row_ids: Tensor | None = None,
+        std: float | Tensor | None = None,
+    ) -> Any:
+        """Returns (x, y) with their copies; without `y`, `x` alone.
+
+        Args:
+            row_ids: off-line, a sample is known by its entry here or, without them, by its values.
+            std: for this batch, in place of the module's. With the rank of `x`, as (B, 1, ...), it
+                has a value for each sample.
+        """
         if not self.training:
             return x if y is None else (x, y)
-        lead = nested.lead_input(x)
+        batch = Batch(x, y, self.roles, noisy=True)
+        lead, scale = batch.lead, self.std if std is None else std
         if self.online:
             key, row_ids = online_key(lead.device, self.generator), None
         else:
             key = torch.full((1,), self.seed, device=lead.device)
             row_ids = _hash_rows(lead) if row_ids is None else row_ids
-        noised: list[tuple[Any, ...]] = []
+        blocks = self.copies + int(self.original)
+        noised: list[Leaf] = []
 
-        def repeat(tensor: Tensor, path: tuple[Any, ...]) -> Tensor:
-            nested.expect_rows(tensor, lead.size(0), path)
-            blocks = self.copies + int(self.original)
-            return torch.cat([tensor] * blocks) if blocks else tensor[:0]
-
-        def add_noise(tensor: Tensor, path: tuple[Any, ...]) -> Tensor:
-            nested.expect_rows(tensor, lead.size(0), path)
+        def extend(leaf: Leaf) -> Any:
+            if leaf.role != "input":
+                return batch.repeat(leaf, blocks)
+            if leaf.value.dtype == torch.uint8:
+                _expect_visible(scale, leaf)
             own_key = substream(key, len(noised))
-            noised.append(path)
+            noised.append(leaf)
             return noisy_copies(
-                tensor, self.copies, self.std, own_key, self.original, 0, row_ids, clip=self.clip
+                leaf.value, self.copies, scale, own_key, self.original, 0, row_ids, clip=self.clip
             )
 
-        return nested.map_batch(x, y, add_noise, repeat)
+        return batch.map(extend)
 
     def extra_repr(self) -> str:
         return f"copies={self.copies}, online={self.online}"
 
 
+def _expect_visible(std: float | Tensor, leaf: Leaf) -> None:
+    message = (
+        f"{leaf.where} is uint8, so std is in grey levels, and noise below {_LEAST_LEVELS} would "
+        "round away. Multiply std by 255, or convert the input to a floating dtype"
+    )
+    if isinstance(std, Tensor):
+        checks.expect_all((std == 0).all() | (std.abs() >= _LEAST_LEVELS).any(), message)
+    elif 0 < std < _LEAST_LEVELS:
+        raise ValueError(f"adamix: {message}")
+
+
 def _hash_rows(x: Tensor) -> Tensor:
     """56 bits from the values of each row, by a multiply-add hash that wraps in int64."""
     bits = x.detach().unsqueeze(-1).flatten(1).float().contiguous().view(torch.int32)
-    factors = torch.arange(1, bits.size(1) + 1, device=x.device) * 0x2545F4914F6CDD1D
+    # Without the ^ 0, Inductor folds the product into a 32-bit index, which Triton refuses.
+    factors = (torch.arange(1, bits.size(1) + 1, device=x.device) ^ 0) * 0x2545F4914F6CDD1D
     factors = (factors ^ factors >> 29) * 0x3C79AC492BA7B653 | 1
     return (bits * factors).sum(1) >> 8 & 2**56 - 1

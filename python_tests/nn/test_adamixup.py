@@ -153,3 +153,99 @@ def test_training_with_the_kernels_follows_training_with_the_references(device, 
     monkeypatch.setattr(adamix_ext.nn.loss, "mix_cross_entropy", reference.mix_cross_entropy)
     assert_close(with_kernels, curve(), rtol=1e-3, atol=1e-4)
     assert with_kernels[-1, 0] < with_kernels[0, 0] / 3
+
+
+def test_a_head_that_is_replaced_after_wrapping_is_the_one_trained():
+    model = library("timm").create_model("vit_tiny_patch16_224", img_size=32, depth=1)
+    ada = AdaMixUp(model)
+    model.reset_classifier(5)
+    model.set_grad_checkpointing()
+    ada(torch.randn(4, 3, 32, 32), torch.arange(4)).backward()
+    assert ada.stats.logits.shape == (4, 5)
+    assert all(parameter.grad.any() for parameter in model.parameters())
+
+
+class CosineHead(nn.Module):
+    def __init__(self, calls):
+        super().__init__()
+        self.trunk, self.fc, self.calls = nn.Linear(4, 6), nn.Linear(6, 3, bias=False), calls
+
+    def forward(self, x):
+        features = self.trunk(x)
+        if self.calls:
+            return self.fc(features) / self.fc.weight.norm(dim=1)
+        return F.linear(features, F.normalize(self.fc.weight))
+
+
+@pytest.mark.parametrize(("calls", "hidden"), [(True, False), (True, True), (False, False)])
+def test_a_model_may_read_its_heads_weight(calls, hidden):
+    ada, x = AdaMixUp(CosineHead(calls), hidden=hidden), torch.randn(6, 4)
+    ada(x, torch.arange(6) % 3).backward()
+    assert all(parameter.grad.any() for parameter in ada.parameters())
+    assert_close(ada.stats.logits, ada.model(x))
+
+
+def test_hidden_mixing_needs_one_head_that_is_called():
+    with pytest.raises(ValueError, match="must call its last layer once"):
+        AdaMixUp(CosineHead(False), hidden=True)(torch.randn(6, 4), torch.arange(6) % 3)
+    distilled = library("timm").create_model("deit_tiny_distilled_patch16_224", depth=1)
+    with pytest.raises(ValueError, match="needs one Linear last layer"):
+        AdaMixUp(distilled, hidden=True)
+
+
+class WithAuxiliary(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.trunk, self.fc, self.aux = nn.Linear(4, 6), nn.Linear(6, 3), nn.Linear(6, 3)
+
+    def forward(self, x):
+        features = self.trunk(x)
+        return self.fc(features), features, self.aux(features)
+
+
+@pytest.mark.parametrize("hidden", [False, True])
+def test_every_head_is_trained(hidden):
+    ada = AdaMixUp(model := WithAuxiliary(), hidden=hidden)
+    ada(torch.randn(6, 4), torch.arange(6) % 3, "class").backward()
+    assert all(parameter.grad.any() for parameter in model.parameters())
+    assert set(ada.idle_parameters("intrusion")) == {
+        *model.fc.parameters(),
+        *model.aux.parameters(),
+    }
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gru, self.fc = nn.GRU(5, 16, batch_first=True), nn.Linear(16, 3)
+
+    def forward(self, x):
+        states, last = self.gru(x)
+        return self.fc(states[:, -1]), last
+
+
+@pytest.mark.parametrize("example", [False, True])
+@pytest.mark.parametrize(
+    ("make", "shape"),
+    [
+        (Recurrent, (7, 5)),
+        (
+            lambda: nn.Sequential(nn.Unflatten(1, (1, -1)), nn.Conv1d(1, 3, 5000), nn.Flatten()),
+            (5000,),
+        ),
+        (
+            lambda: nn.Sequential(
+                nn.TransformerEncoderLayer(8, 2, 16, batch_first=True),
+                nn.Flatten(),
+                nn.Linear(24, 3),
+            ),
+            (3, 8),
+        ),
+    ],
+    ids=["GRU", "waveform", "transformer"],
+)
+def test_the_default_policy_suits_any_model(make, shape, example):
+    x = torch.randn(6, *shape)
+    ada = AdaMixUp(make(), example=x if example else None)
+    ada(x, torch.arange(6) % 3).backward()
+    assert all(parameter.grad.any() for parameter in ada.policy.parameters())

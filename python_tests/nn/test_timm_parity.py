@@ -89,6 +89,17 @@ def test_odd_batches_of_uint8_video_with_one_hot_targets(device, mode, rows):
         )
 
 
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("options", OPTIONS[:3], ids=str)
+def test_labels_may_stay_on_the_cpu(mode, options):
+    x = torch.zeros(4, 3, 8, 8, device="cuda" if torch.cuda.is_available() else "meta")
+    results = []
+    for images in x, torch.zeros(x.shape):
+        np.random.seed(0)
+        results.append(ours.Mixup(mode=mode, num_classes=4, **options)(images, torch.arange(4))[1])
+    assert_close(*results)
+
+
 def test_fractional_targets_are_refused_before_x_is_touched():
     x = torch.arange(4.0).view(4, 1)
     with pytest.raises(ValueError, match="got fractions"):
