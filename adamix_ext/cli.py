@@ -14,7 +14,8 @@ import torch
 import typer
 from rich.console import Console
 
-from adamix_ext.binaries import build_facts
+from adamix_ext import self_check
+from adamix_ext.binaries import build_facts, cuda_problems
 from adamix_ext.train.config import Config, read_toml
 from adamix_ext.train.errors import RunError
 from adamix_ext.train.noisy.config import NoisyConfig
@@ -75,10 +76,19 @@ def _given(file: Path | None, flags: dict[str, Any]) -> dict[str, Any]:
 
 
 @app.command()
-def info() -> None:
-    """Print what was built, and what is in use."""
+def info(
+    check: Annotated[
+        bool,
+        typer.Option("--check", help="Run every op on each device against the reference."),
+    ] = False,
+) -> None:
+    """Print what was built, what is in use, and what keeps a GPU from running the kernels."""
     for name, fact in ({"adamix-ext": version("adamix-ext")} | build_facts()).items():
         print(f"{name}: {fact}")
+    for problem in cuda_problems():
+        print(f"problem: {problem}")
+    if check and not self_check.run():
+        raise typer.Exit(1)
 
 
 @command_with(Config)

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from adamix_ext.nn.tap import untapped_key
 from adamix_ext.train.config import MACHINE_OPTIONS
 from adamix_ext.train.errors import RunError
 from adamix_ext.train.storage import load_tensors, save_tensors
@@ -66,8 +67,10 @@ class Checkpoint:
     def restore(self, model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
         weights = {}
         slots: dict[str, dict[str, Tensor]] = defaultdict(dict)
+        known = set(model.state_dict())
         for key, value in self.tensors.items():
             owner, name, *slot = key.split("/")
+            name = untapped_key(name, known)  # format 1 names AdaMixUp's last layer otherwise
             if owner == "model":
                 weights[name] = value
             else:

@@ -10,11 +10,13 @@ from typing import Any
 from rich.table import Table
 
 from adamix_ext.train import storage
-from adamix_ext.train.config import Config
+from adamix_ext.train.config import Config, resolve
+from adamix_ext.train.data import load_data
 from adamix_ext.train.errors import RunError
 from adamix_ext.train.figures import finish_axes, new_figure, save_figure
 from adamix_ext.train.options import build
 from adamix_ext.train.run import train
+from adamix_ext.train.world import choose_device
 
 
 def parse_method(text: str) -> dict[str, Any]:
@@ -44,8 +46,11 @@ def compare(
         raise RunError(f"a comparison needs a method and a seed, got {len(methods)} and {seeds}")
     base = build(Config, options)
     numbers = range(base.seed, base.seed + seeds)
+    variants = {method: options | parse_method(method) for method in methods}
+    # A row that alone was compiled would look faster than its method is.
+    shared = {"compile": _any_compiles([build(Config, variant) for variant in variants.values()])}
     runs = {
-        (method, seed): build(Config, options | parse_method(method) | {"seed": seed})
+        (method, seed): build(Config, shared | variants[method] | {"seed": seed})
         for seed in numbers
         for method in methods
     }
@@ -67,6 +72,17 @@ def compare(
         _draw(out / "compare.png", Path(base.data).name, rows)
         storage.write_json(out / "compare.json", rows)
     return rows
+
+
+def _any_compiles(configs: list[Config]) -> bool:
+    """Whether a run that leaves the choice open would compile on its own."""
+    for config in configs:
+        device = choose_device(config.device)
+        if config.compile is None and device.type == "cuda":
+            data = load_data(config)
+            if resolve(config, data.sample_shape, len(data.splits["train"].y), device).compile:
+                return True
+    return False
 
 
 def _aggregate(method: str, summaries: list[dict[str, Any]]) -> dict[str, Any]:

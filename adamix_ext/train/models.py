@@ -5,6 +5,8 @@ import math
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from adamix_ext.nn.layers import safe_to_stride
+
 
 def build_model(
     name: str, sample_shape: tuple[int, ...], outputs: int, width: float
@@ -41,7 +43,8 @@ class PreActivationBlock(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         activated = F.relu(self.norm1(x), inplace=True)
-        residual = self.conv2(F.relu(self.norm2(self.conv1(activated)), inplace=True))
+        padded = activated if self.shortcut is None else safe_to_stride(activated)
+        residual = self.conv2(F.relu(self.norm2(self.conv1(padded)), inplace=True))
         return residual + (x if self.shortcut is None else self.shortcut(activated))
 
 

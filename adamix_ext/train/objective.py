@@ -50,6 +50,11 @@ class Objective(nn.Module):
     def classifier(self) -> nn.Module:
         return self.network.classifier if isinstance(self.network, AdaMixUp) else self.network
 
+    def idle_parameters(self, phase: Any) -> list[nn.Parameter]:
+        return (
+            list(self.network.idle_parameters(phase)) if isinstance(self.network, AdaMixUp) else []
+        )
+
     def forward(self, x: Tensor, y: Tensor, row_ids: Tensor, phase: Any) -> tuple[Tensor, Tensor]:
         """The loss, and the values of `figure_names`."""
         if self.noisy is not None:
@@ -60,6 +65,9 @@ class Objective(nn.Module):
             loss = self.network(x, y, phase)
             assert self.network.stats is not None
             *more, logits = self.network.stats
+            clean, mixed, intrusion, *_ = more
+            # Both halves, also in a step that takes one.
+            shown = (clean + mixed + self.network.intrusion_weight * intrusion) / 2
         else:
             trunk, head = self.network
             if self.mixup is None:
@@ -68,8 +76,9 @@ class Objective(nn.Module):
                 plan = self.mixup.sample(x)
                 logits = head(plan.apply(trunk(x)) if self.hidden else trunk(plan.apply(x)))
             loss = self.criterion(logits, y, plan)
+            shown = loss.detach()
         error = 100 * (1 - mixed_accuracy(logits, y, plan))
-        return loss, torch.cat([figure.reshape(-1) for figure in (loss.detach(), error, *more)])
+        return loss, torch.cat([figure.reshape(-1) for figure in (shown, error, *more)])
 
     @torch.no_grad()
     def example_plan(self, x: Tensor) -> Plan | None:

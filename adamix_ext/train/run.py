@@ -2,6 +2,7 @@
 
 import csv
 import dataclasses
+import functools
 import io
 import statistics
 import time
@@ -37,10 +38,7 @@ def train(
             config = dataclasses.replace(
                 config, data=str(Path(config.data).expanduser().absolute())
             )
-        # The leader goes first, so that one process downloads.
-        data = load_data(config) if leader else None
-        world.from_leader(None)
-        data = data or load_data(config)
+        data = world.leader_first(functools.partial(load_data, config))
         config = resolve(config, data.sample_shape, len(data.splits["train"].y), world.device)
         identity = as_table(config) | {
             "data_fingerprint": data.fingerprint,
@@ -54,7 +52,7 @@ def train(
             checkpoint = _open_folder(out, config, identity)
         history: History = []
         if checkpoint := world.from_leader(checkpoint):
-            checkpoint.restore(trainer.objective, trainer.optimizer)
+            checkpoint.restore(trainer.objective, trainer.step.optimizer)
             history = checkpoint.history
 
         console = Console(stderr=True, quiet=quiet or not leader, markup=False, highlight=False)
@@ -65,7 +63,7 @@ def train(
             if not leader:
                 continue
             if (start := time.perf_counter()) >= next_save or len(history) == config.epochs:
-                Checkpoint.of(trainer.objective, trainer.optimizer, identity, history).save(
+                Checkpoint.of(trainer.objective, trainer.step.optimizer, identity, history).save(
                     out / CHECKPOINT
                 )
                 # Where epochs are short, saving after each would take longer than training.

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from adamix_ext.train.errors import RunError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:
@@ -53,10 +53,10 @@ def load_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, An
             metadata, names = file.metadata() or {}, file.keys()
             if metadata.get("adamix_kind") != kind:
                 raise RunError(f"{path} is not an adamix {kind}")
-            if metadata["format_version"] != str(FORMAT_VERSION):
+            if metadata["format_version"] not in map(str, range(1, FORMAT_VERSION + 1)):
                 raise RunError(
                     f"{path} has format version {metadata['format_version']}, and this release "
-                    f"reads {FORMAT_VERSION}; upgrade adamix-ext"
+                    f"reads up to {FORMAT_VERSION}; upgrade adamix-ext"
                 )
             return {name: file.get_tensor(name).clone() for name in names}, json.loads(
                 metadata["facts"]

@@ -2,11 +2,9 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from adamix_ext.train.batches import Batches
 from adamix_ext.train.config import Config
@@ -14,6 +12,7 @@ from adamix_ext.train.data import Data
 from adamix_ext.train.errors import RunError
 from adamix_ext.train.graph import GraphedStep
 from adamix_ext.train.objective import Objective
+from adamix_ext.train.step import Step, autocast
 from adamix_ext.train.world import World
 
 
@@ -35,36 +34,9 @@ class Trainer:
         torch.manual_seed(config.seed)
         self.objective = Objective(config, data.sample_shape, len(data.classes))
         self.objective.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.lr = torch.zeros((), device=device)  # a tensor, so that a graph sees it change
-        shared: dict[str, Any] = {"lr": self.lr, "weight_decay": config.weight_decay, "fused": True}
-        self.optimizer: torch.optim.Optimizer
-        if config.optimizer == "sgd":
-            self.optimizer = torch.optim.SGD(self.objective.parameters(), momentum=0.9, **shared)
-        else:
-            self.optimizer = torch.optim.Adam(
-                self.objective.parameters(), capturable=device.type == "cuda", **shared
-            )
-
-        self.forward: Callable[..., tuple[Tensor, Tensor]] = world.replicate(self.objective)
-        if config.compile:
-            self.forward = torch.compile(self.forward, dynamic=False)
-        self.totals = torch.zeros(len(self.objective.figure_names), device=device)
-        graphed = config.cuda_graph and device.type == "cuda" and world.size == 1
-        self.step: Callable[..., None] = GraphedStep(self._step) if graphed else self._step
-
-    def _autocast(self) -> torch.autocast:
-        enabled = self.config.precision == "bfloat16"
-        return torch.autocast(self.world.device.type, torch.bfloat16, enabled, cache_enabled=False)
-
-    def _step(self, rows: Tensor, *streamed: Tensor) -> None:
-        x, y = self.batches["train"].prepare(rows, *streamed)
-        for phase in self.objective.phases:
-            self.optimizer.zero_grad()
-            with self._autocast():
-                loss, figures = self.forward(x, y, rows, phase)
-            loss.backward()
-            self.optimizer.step()
-            self.totals += figures
+        self.step = Step(config, self.batches["train"], self.objective, world)
+        graphed = config.cuda_graph and world.can_capture()
+        self.take_step: Callable[..., None] = GraphedStep(self.step) if graphed else self.step
 
     def learning_rate(self, step: int) -> float:
         """A linear warm-up of a tenth of the run, three epochs at most; then a cosine to 0."""
@@ -83,14 +55,14 @@ class Trainer:
         order = torch.randperm(len(train))[world.rank :: world.size]
         torch.manual_seed(_seed(self.config.seed, epoch, world.rank + 1))
         self.objective.train()
-        self.totals.zero_()
+        self.step.totals.zero_()
         batches = train.fetch(order[: self.steps_per_epoch * self.batch_size], self.batch_size)
         for step, batch in enumerate(batches, epoch * self.steps_per_epoch):
-            self.lr.fill_(self.learning_rate(step))
-            self.step(*batch)
+            self.step.lr.fill_(self.learning_rate(step))
+            self.take_step(*batch)
             after_step()
         world.share_buffers(self.objective)
-        means = world.sum(self.totals) / (
+        means = world.sum(self.step.totals) / (
             self.steps_per_epoch * world.size * len(self.objective.phases)
         )
         if not all(
@@ -110,7 +82,7 @@ class Trainer:
         rows = torch.arange(len(batches))[self.world.rank :: self.world.size]
         for batch in batches.fetch(rows, 2 * self.config.batch_size):
             x, y = batches.prepare(*batch)
-            with self._autocast():
+            with autocast(self.config, self.world.device):
                 logits = classifier(x)
             missed = logits.topk(min(5, logits.size(1))).indices != y[:, None]
             wrong += torch.stack((missed[:, 0].sum(), missed.all(1).sum()))

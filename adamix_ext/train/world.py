@@ -1,10 +1,11 @@
 """The processes of a run: one, or those that torchrun started."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
+from datetime import timedelta
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -20,6 +21,22 @@ class World:
     device: torch.device
     rank: int = 0
     size: int = 1
+    # For waits on a process that reads data or a checkpoint, which can outlast NCCL's ten minutes.
+    patient_group: dist.ProcessGroup | None = None
+
+    def can_capture(self) -> bool:
+        """Whether a step can be a CUDA graph."""
+        return self.device.type == "cuda" and self.size == 1
+
+    def leader_first(self, work: Callable[[], T]) -> T:
+        """Each process does `work`, the others after the leader, so that one downloads."""
+        if self.size == 1:
+            return work()
+        done = [work()] if self.rank == 0 else []
+        dist.barrier(self.patient_group)
+        done = done or [work()]
+        dist.barrier(self.patient_group)
+        return done[0]
 
     def sum(self, values: Tensor) -> Tensor:
         if self.size > 1:
@@ -29,7 +46,7 @@ class World:
     def from_leader(self, value: T) -> T:
         box = [value]
         if self.size > 1:
-            dist.broadcast_object_list(box)
+            dist.broadcast_object_list(box, group=self.patient_group)
         return box[0]
 
     def share_buffers(self, model: nn.Module) -> None:
@@ -43,21 +60,22 @@ class World:
 
 @contextmanager
 def join_world(device_name: str | None) -> Iterator[World]:
-    device = choose_device(device_name or ("cuda" if torch.cuda.is_available() else "cpu"))
+    device = choose_device(device_name)
     if device.type == "cuda":
         torch.cuda.set_device(device)
     if int(os.environ.get("WORLD_SIZE", "1")) == 1:
         yield World(device)
-    elif dist.is_initialized():
-        yield World(device, dist.get_rank(), dist.get_world_size())
-    else:
+        return
+    if not (joined := dist.is_initialized()):
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
-        yield World(device, dist.get_rank(), dist.get_world_size())
-        # Not after a failure: it could wait for ever for the others, whom torchrun stops.
-        dist.destroy_process_group()
+    patient_group: Any = dist.new_group(backend="gloo", timeout=timedelta(days=7))
+    yield World(device, dist.get_rank(), dist.get_world_size(), patient_group)
+    # Not after a failure: it could wait for ever for the others, whom torchrun stops.
+    dist.destroy_process_group(patient_group if joined else None)
 
 
-def choose_device(name: str) -> torch.device:
+def choose_device(name: str | None) -> torch.device:
+    name = name or ("cuda" if torch.cuda.is_available() else "cpu")
     kind, _, number = name.partition(":")
     if name == "cpu":
         return torch.device("cpu")

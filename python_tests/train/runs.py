@@ -8,8 +8,11 @@ import safetensors.torch
 import torch
 
 from adamix_ext.train import run
-from adamix_ext.train.config import Config
+from adamix_ext.train.config import Config, resolve
+from adamix_ext.train.data import load_data
 from adamix_ext.train.options import build
+from adamix_ext.train.trainer import Trainer
+from adamix_ext.train.world import World
 
 ADAMIX = [sys.executable, "-m", "adamix_ext"]
 
@@ -29,16 +32,25 @@ def save_npz(path, x=None, y=None):
     return str(path)
 
 
+SMALL = {
+    "model": "cnn",
+    "epochs": 2,
+    "batch_size": 16,
+    "width": 0.25,
+    "device": "cpu",
+    "precision": "float32",
+}
+
+
 def train(out, resume=False, **options):
-    defaults = {
-        "model": "cnn",
-        "epochs": 2,
-        "batch_size": 16,
-        "width": 0.25,
-        "device": "cpu",
-        "precision": "float32",
-    }
-    return run.train(build(Config, defaults | options), out, resume, quiet=True)
+    return run.train(build(Config, SMALL | options), out, resume, quiet=True)
+
+
+def trainer(on="cpu", **options):
+    config = build(Config, SMALL | options)
+    data = load_data(config)
+    config = resolve(config, data.sample_shape, len(data.splits["train"].y), torch.device("cpu"))
+    return Trainer(config, data, World(torch.device(on)))
 
 
 def command(*arguments, **how):

@@ -1,17 +1,20 @@
 """Nothing is lost: signals, full disks, NaN, foreign folders and foreign checkpoints."""
 
+import os
 import resource
 import shutil
 import signal
 import subprocess
 import sys
 import time
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 import runs
 import safetensors.torch
 import torch
+import torch.distributed as dist
 
 from adamix_ext.train import storage
 from adamix_ext.train.checkpoint import Checkpoint
@@ -19,6 +22,7 @@ from adamix_ext.train.classifier import load_classifier
 from adamix_ext.train.config import read_toml
 from adamix_ext.train.errors import RunError
 from adamix_ext.train.trainer import Trainer
+from adamix_ext.train.world import join_world
 
 
 @pytest.fixture
@@ -129,9 +133,9 @@ def test_another_runs_folder_is_never_touched(tmp_path, data):
 def test_damaged_and_newer_checkpoints_are_named(tmp_path):
     path = tmp_path / "checkpoint.safetensors"
     safetensors.torch.save_file(
-        {"a": torch.ones(9)}, path, {"adamix_kind": "checkpoint", "format_version": "2"}
+        {"a": torch.ones(9)}, path, {"adamix_kind": "checkpoint", "format_version": "3"}
     )
-    with pytest.raises(RunError, match="format version 2"):
+    with pytest.raises(RunError, match="format version 3"):
         Checkpoint.load(path)
     path.write_bytes(path.read_bytes()[:-5])
     with pytest.raises(RunError, match="truncated or damaged"):
@@ -145,6 +149,17 @@ def test_files_of_format_1_still_open(tmp_path, data):
     assert len(Checkpoint.load(out / "checkpoint.safetensors").history) == 20
     options = read_toml(out / "config.toml") | {"data": data}
     assert runs.train(out, resume=True, **options)["test_error"] == 0
+
+
+def test_a_format_1_checkpoint_restores_every_weight_and_moment(data):
+    folder = Path(__file__).with_name("format_1")
+    trainer = runs.trainer(**read_toml(folder / "config.toml") | {"data": data})
+    stored = Checkpoint.load(folder / "checkpoint.safetensors")
+    stored.restore(trainer.objective, trainer.step.optimizer)
+    restored = Checkpoint.of(trainer.objective, trainer.step.optimizer, {}, []).tensors
+    assert "optimizer/network.model.1.layer.weight/exp_avg" in stored.tensors
+    renamed = {key.replace(".layer.", "."): value for key, value in stored.tensors.items()}
+    torch.testing.assert_close(restored, renamed, rtol=0, atol=0)
 
 
 def test_two_gloo_processes_share_a_run(tmp_path, data):
@@ -171,3 +186,24 @@ def test_two_gloo_processes_share_a_run(tmp_path, data):
         int(value) for name, value in checkpoint.tensors.items() if name.endswith("batches_tracked")
     }
     assert (checkpoint.identity["processes"], steps) == (2, {15 * (72 // 2 // 8)})
+
+
+def load_slowly(rank, folder):
+    store = f"file://{folder}/store"
+    dist.init_process_group("gloo", store, timedelta(seconds=60), rank=rank, world_size=2)
+    dist.distributed_c10d._set_pg_timeout(timedelta(seconds=1))
+    os.environ["WORLD_SIZE"] = "2"
+
+    def load():
+        assert (folder / "downloaded").exists() == (rank == 1)
+        time.sleep(1.5)
+        (folder / "downloaded").touch()
+
+    with join_world("cpu") as world:
+        world.leader_first(load)
+        assert world.sum(torch.ones(1)) == 2
+
+
+def test_a_load_may_outlast_the_timeout_of_collectives(tmp_path):
+    torch.multiprocessing.spawn(load_slowly, (tmp_path,), nprocs=2)
+    assert (tmp_path / "downloaded").exists()

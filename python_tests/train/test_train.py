@@ -141,3 +141,34 @@ def test_the_papers_models_and_recipes():
 def test_bad_options(options, message):
     with pytest.raises(RunError, match=message):
         build(Config, options)
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "sgd"])
+def test_the_idle_half_of_alternating_steps_stays_still(data, optimizer):
+    trainer = runs.trainer(data=data, alternate=True, optimizer=optimizer, weight_decay=0.1)
+    network, moved = trainer.objective.network, []
+    parts = network.model[1].weight, network.discriminator.weight
+    trainer.step.optimizer.register_step_pre_hook(
+        lambda *_: moved.append([p.clone() for p in parts])
+    )
+    trainer.step.optimizer.register_step_post_hook(
+        lambda *_: moved.append(
+            [not torch.equal(*pair) for pair in zip(moved.pop(), parts, strict=True)]
+        )
+    )
+    figures = trainer.train_epoch(0, lambda: None)
+    assert moved == [[True, False], [False, True]] * trainer.steps_per_epoch
+    halves = (figures[f"{name}_loss"] for name in ("clean", "mixed", "intrusion"))
+    assert figures["loss"] == pytest.approx(sum(halves) / 2)
+
+
+@pytest.mark.parametrize("model", ["cnn", "resnet18"])
+@pytest.mark.parametrize("width", [4, 7])
+def test_narrow_images_get_true_gradients_in_bfloat16(tmp_path, model, width):
+    data = runs.save_npz(tmp_path / "narrow.npz", *runs.shaded_images(shape=(16, width, 3)))
+    gradients = []
+    for precision in "float32", "bfloat16":
+        trainer = runs.trainer(data=data, model=model, precision=precision, pad=0)
+        trainer.step(torch.arange(16))
+        gradients.append([p.grad.norm() for p in trainer.objective.parameters() if p.dim() == 4])
+    torch.testing.assert_close(*gradients, rtol=0.5, atol=0)
