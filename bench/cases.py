@@ -24,7 +24,12 @@ def _case(section: str, build: Callable[..., Contest], *sizes: Any, **options: A
 
     shape = "×".join(map(str, sizes[0] if isinstance(sizes[0], tuple) else sizes))
     name = ", ".join([f"{build.__name__} {shape}", *(word(*item) for item in options.items())])
-    return Case(section, name, lambda device: build(device, *sizes, **options))
+    op = build.__name__
+    if op == "transform":
+        op = ("CutMix" if options.get("cut") else "MixUp") + " transform"
+        op += ", in place" * (options["ours"] in ("nn in place", "timm"))
+    op += ", gradients" * bool(options.get("gradients"))
+    return Case(section, op, name, lambda device: build(device, *sizes, **options))
 
 
 def _core(large: ops.Shape) -> Iterator[Case]:
@@ -37,6 +42,14 @@ def _core(large: ops.Shape) -> Iterator[Case]:
             yield case(ops.cutmix, shape, **gradients)
         yield case(ops.noisy_copies, shape, copies=4, dtype=BF16)
     yield case(ops.mix, large, k=4, dtype=BF16)
+    yield case(ops.cutmix, (large[0], 1, 160_000), cut_axes=1)
+    yield case(ops.cutmix, (large[0] // 8, 1, 96, 96, 96), cut_axes=3)
+    masks = (large[0] // 16, 150, 128, 128)
+    yield from (
+        case(ops.pixel_loss, masks, **how)
+        for how in ({}, {"cut": True}, {"layout": "channels_last"})
+    )
+    yield case(ops.pixel_loss, masks, dtype=BF16)
     many = 16 * large[0]
     yield from (case(ops.soft_labels, *size) for size in ((1024, 1000), (many, 21_843)))
     yield case(ops.soft_labels, 1024, 1000, gradients=True)
@@ -53,16 +66,25 @@ def _core(large: ops.Shape) -> Iterator[Case]:
 def _modules(large: ops.Shape) -> Iterator[Case]:
     case = functools.partial(_case, "Modules and drop-ins")
     for shape in SMALL, large:
-        for ours in "nn", "timm", "torchvision":
+        for ours in "nn", "nn in place", "timm", "torchvision":
             yield case(modules.transform, shape, ours=ours)
             yield case(modules.transform, shape, ours=ours, cut=True)
-        for ours in "nn", "timm":
+        for ours in "nn", "nn in place", "timm":
             yield case(modules.transform, shape, ours=ours, per_sample=True)
         yield case(modules.gaussian_noise, shape)
     yield case(modules.transform, SMALL, ours="timm", cut=True, per_sample=True)
     yield from (case(modules.noisy_copies, SMALL, online=online) for online in (True, False))
     for size in (128, 10), (1024, 1000):
         yield from (case(modules.soft_loss, *size, ours=ours) for ours in ("nn", "timm"))
+
+
+def _collate() -> Iterator[Case]:
+    case = functools.partial(_case, "Modules and drop-ins", modules.collate)
+    for samples in "PIL", "arrays":
+        for options in {}, {"cut": True}, {"mode": "elem"}:
+            yield from (
+                case(shape, samples=samples, **options) for shape in (SMALL, (64, 3, 224, 224))
+            )
 
 
 def _wide() -> Iterator[Case]:
@@ -86,12 +108,21 @@ def _wide() -> Iterator[Case]:
     for size in (65_536, 2), (128, 10), (7, 100_000):
         yield case(ops.soft_labels, *size)
         yield case(ops.loss, *size, gradients=True)
+    yield from (case(ops.pixel_loss, shape) for shape in ((8, 21, 100, 100), (8, 2, 256, 256)))
     yield case(ops.sample_gamma, 65_536)
     yield case(ops.fold_weights, 65_536, k=16)
     yield case(ops.sample_plan, 65_536, k=8)
 
 
-def _sweep(seed: int, count: int = 40) -> Iterator[Case]:
+def _serial() -> Iterator[Case]:
+    """Shapes that leave most of a GPU idle, unless their sums are split."""
+    case = functools.partial(_case, "Awkward shapes")
+    yield case(ops.mix, (100_000, 256), hot_row=True, gradients=True)
+    yield from (case(ops.loss, *size, gradients=True) for size in ((2**20, 10), (8, 262_144)))
+    yield case(ops.noisy_copies, (2, 16), copies=10_000)
+
+
+def _sweep(seed: int, count: int = 48) -> Iterator[Case]:
     """Sizes are log-uniform, up to 4 million values."""
     draw, case = random.Random(seed), functools.partial(_case, "Random sweep")
 
@@ -106,9 +137,10 @@ def _sweep(seed: int, count: int = 40) -> Iterator[Case]:
             case(ops.mix, (rows, length), k=up_to(8), **dtype),
             case(ops.mix, (rows, length), k=up_to(8), **dtype, gradients=True),
             case(ops.noisy_copies, (rows, length), copies=up_to(8), **dtype),
+            case(ops.mix, (rows, length), k=2),
             case(ops.soft_labels, rows, length),
             case(ops.loss, rows, length, **dtype, gradients=True),
-        ][number % 5]
+        ][number % 6]
 
 
 def _scaling() -> Iterator[Case]:
@@ -122,4 +154,5 @@ def _scaling() -> Iterator[Case]:
 
 def all_cases(device: str, sweep_seed: int) -> list[Case]:
     large = (64 if device == "cpu" else 256, 3, 224, 224)
-    return [*_core(large), *_modules(large), *_wide(), *_sweep(sweep_seed), *_scaling()]
+    cases = [*_core(large), *_serial(), *_modules(large), *(_collate() if device == "cpu" else ())]
+    return [*cases, *_wide(), *_sweep(sweep_seed), *_scaling()]

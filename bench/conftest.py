@@ -1,24 +1,45 @@
-from collections.abc import Iterator
+import json
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
-from importlib.metadata import version
-from typing import Any
+from pathlib import Path
 
 import pytest
 import torch
 
 from adamix_ext.train.storage import write_json
-from bench.machine import RESULTS, describe_machine
+from bench.machine import RESULTS, describe_machine, setting
 from bench.ranking import Result
 
-_RESULTS: dict[tuple[str, str], Result] = {}
+_START = time.monotonic()
+_RESULTS: dict[str, Result] = {}  # by the test's id
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption(
         "--device", default="cuda" if torch.cuda.is_available() else "cpu", choices=("cpu", "cuda")
     )
-    parser.addoption("--sweep-seed", type=int, default=2)
-    parser.addoption("--save", action="store_true", help="write bench/results/speed-DEVICE.json")
+    parser.addoption("--sweep-seed", type=int, default=3)
+    parser.addoption("--save", action="store_true", help="write bench/results after each case")
+    parser.addoption("--resume", action="store_true", help="keep the saved cases, and skip them")
+    parser.addoption("--seconds", type=float, default=1e9, help="start no case after this time")
+
+
+def _file(config: pytest.Config) -> Path:
+    return RESULTS / f"speed-{setting(config.getoption('device'))}.json"
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if config.getoption("resume") and _file(config).exists():
+        cases = json.loads(_file(config).read_text())["cases"]
+        _RESULTS.update({name: Result(**case) for name, case in cases.items()})
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if item.name in _RESULTS:
+        pytest.skip("saved before")
+    if time.monotonic() - _START > item.config.getoption("seconds"):
+        pytest.skip("out of time; go on with --resume")
 
 
 @pytest.fixture(scope="session")
@@ -30,36 +51,24 @@ def device(pytestconfig: pytest.Config) -> Iterator[str]:
 
 
 @pytest.fixture
-def record(benchmark: Any) -> Any:
-    """Keeps the finished `benchmark` as one contender of a case."""
-
-    def keep(section: str, name: str, moved_bytes: int, contender: str, **more: float) -> None:
-        stats = benchmark.stats.stats
-        times = {"us": stats.median, "q1_us": stats.q1, "q3_us": stats.q3}
-        figures = {key: round(value * 1e6, 2) for key, value in times.items()} | more
-        benchmark.extra_info.update(more)
-        result = _RESULTS.setdefault((section, name), Result(section, name, moved_bytes, {}))
-        result.runs[contender] = figures
+def record(request: pytest.FixtureRequest, device: str) -> Callable[[Result], None]:
+    def keep(result: Result) -> None:
+        _RESULTS[request.node.name] = result
+        if request.config.getoption("save"):
+            facts = describe_machine(device) | {
+                "sweep_seed": request.config.getoption("sweep_seed")
+            }
+            cases = {name: asdict(case) for name, case in _RESULTS.items()}
+            write_json(_file(request.config), facts | {"cases": cases})
 
     return keep
 
 
-def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
-    ranked = [result for result in _RESULTS.values() if result.best() and "adamix" in result.runs]
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
     terminalreporter.section("ratio to the best peer, worst first")
-    for result in sorted(ranked, key=Result.ratio):
+    for result in sorted(filter(Result.best, _RESULTS.values()), key=Result.ratio):
         peer = str(result.best())
         terminalreporter.line(
             f"{result.ratio():6.2f}× {result.us():10.1f} µs  {peer:14}{result.us(peer):10.1f} "
             f"µs  {result.name}"
-        )
-    if config.getoption("save"):
-        device = config.getoption("device")
-        facts = describe_machine(device) | {
-            name: version(name) for name in ("timm", "torchvision", "kornia")
-        }
-        cases = [asdict(result) for result in _RESULTS.values()]
-        write_json(
-            RESULTS / f"speed-{device}.json",
-            facts | {"sweep_seed": config.getoption("sweep_seed"), "cases": cases},
         )

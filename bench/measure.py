@@ -1,14 +1,16 @@
 """Clocks and gauges for both devices."""
 
 import itertools
+import random
 import statistics
 import time
+from collections.abc import Callable
 
 import torch
 
 from bench.contest import Run
 
-ROUND_SECONDS, ROUNDS = 0.005, 9
+TURN_SECONDS, ROUNDS = 0.01, 9
 
 
 def clock() -> float:
@@ -25,16 +27,35 @@ def seconds(run: Run, calls: int = 1) -> float:
     return (clock() - start) / calls
 
 
-def calls_in_a_round(run: Run) -> int:
-    # First a warm-up: on a virtual machine, memory that has lain free is slow for many calls.
-    start = clock()
-    for _ in range(30):
-        if clock() - start < 0.6:
-            run()
-    calls = 1
-    while (each := seconds(run, calls)) * calls < ROUND_SECONDS / 2:
-        calls *= 2
-    return max(round(ROUND_SECONDS / each), 1)
+def _turn(run: Run, prepare: Callable[[], None], device: str) -> float:
+    """The typical time of a call. A GPU gets them back to back, or the clock would time the host."""
+    prepare()
+    first = seconds(run)  # which meets the caches and the allocator as another contender left them
+    if device != "cpu":
+        return seconds(run, max(round(TURN_SECONDS / first), 2))
+    times, end = [], clock() + TURN_SECONDS
+    while not times or clock() < end:
+        prepare()
+        times.append(seconds(run))
+    return statistics.median(times)
+
+
+def in_turns(
+    runs: dict[str, Run], prepare: Callable[[], None], device: str, rounds: int = ROUNDS
+) -> dict[str, list[float]]:
+    """Each contender's time in each round. Their order is shuffled, and the first is a warm-up."""
+    times: dict[str, list[float]] = {name: [] for name in runs}
+    order, shuffle = list(runs), random.Random(0).shuffle
+    for _ in range(rounds + 1):
+        shuffle(order)
+        for name in order:
+            times[name].append(_turn(runs[name], prepare, device))
+    return {name: values[1:] for name, values in times.items()}
+
+
+def summary(times: list[float]) -> dict[str, float]:
+    quartiles = (round(value * 1e6, 2) for value in statistics.quantiles(times, method="inclusive"))
+    return dict(zip(("q1_us", "us", "q3_us"), quartiles, strict=True))
 
 
 def graph_seconds(run: Run, calls: int = 10) -> float:

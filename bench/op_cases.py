@@ -4,8 +4,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import timm.data.mixup
-import timm.loss
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -13,10 +11,10 @@ from torch import Tensor
 import adamix_ext
 from adamix_ext import reference
 from adamix_ext.layout import accumulation_type, is_channels_last
-from bench.contest import Contest, agrees_with, bind, contenders
+from bench.contest import Contest, agrees_with, contenders, peer
 
 Shape = tuple[int, ...]
-_MOST_REFERENCE_VALUES = 2**25  # its temporaries are many times the result
+timm_mixup, timm_loss = peer("timm.data.mixup"), peer("timm.loss")
 
 
 def data(shape: Shape, dtype: torch.dtype, device: str, layout: str = "") -> Tensor:
@@ -85,8 +83,6 @@ def mix(
         index[:, -1] = 0
     row_bytes, used = x[0].nbytes, len(index.unique())
     functions = contenders("mix", _as_is, eager_mix)
-    if rows * k * x[0].numel() <= _MOST_REFERENCE_VALUES:
-        functions["reference"] = reference.mix
     # Beyond this the dense matrix is hopeless, and float16 has no fast product on most CPUs.
     if (
         rows * x.numel() <= (2**32 if device == "cpu" else 2**38)
@@ -96,12 +92,25 @@ def mix(
         functions["matmul"] = matmul_mix
     if not (gradients and device == "cuda" and dtype == torch.bfloat16):  # it has no such backward
         functions["embedding_bag"] = bag_mix
-    if not gradients:
-        out = adamix_ext.mix(x, index, weights)
-        functions["adamix out="] = lambda *inputs: adamix_ext.mix(*inputs, out=out)
-    runs = bind(functions, (x, index, weights), gradients)
     moved = (used + rows) * row_bytes + gradients * (used + rows + shape[0]) * row_bytes
-    return Contest(runs, agrees_with(runs["eager"](), dtype), moved + index.nbytes + weights.nbytes)
+    moved += index.nbytes + weights.nbytes
+    return Contest(functions, (x, index, weights), moved, gradients=gradients)
+
+
+def _cut_plan(shape: Shape, cut_axes: int, device: str) -> tuple[Tensor, Tensor, Tensor]:
+    depth, height, width = (1, 1, *shape[-cut_axes:])[-3:]
+    return adamix_ext.sample_cutmix_plan(
+        shape[0], height, width, 1.0, adamix_ext.new_key(device), depth=depth, cut_axes=cut_axes
+    )
+
+
+def eager_cut(x: Tensor, partners: Tensor, boxes: Tensor) -> Tensor:
+    corners = boxes.T.reshape(2, -1, len(x), *[1] * (x.dim() - 1))
+    inside: Any = True
+    for axis, (start, end) in enumerate(corners.unbind(1), -corners.size(1)):
+        along = torch.arange(x.size(axis), device=x.device).view(-1, *[1] * (-1 - axis))
+        inside = inside & ((along >= start) & (along < end))
+    return torch.where(inside, x.index_select(0, partners), x)
 
 
 def cutmix(
@@ -110,24 +119,19 @@ def cutmix(
     dtype: torch.dtype = torch.float32,
     layout: str = "",
     gradients: bool = False,
+    cut_axes: int = 2,
 ) -> Contest:
-    x = data(shape, dtype, device, layout)
-    index, weights, boxes = adamix_ext.sample_cutmix_plan(
-        shape[0], *shape[-2:], 1.0, adamix_ext.new_key(device)
+    x, (index, weights, boxes) = (
+        data(shape, dtype, device, layout),
+        _cut_plan(shape, cut_axes, device),
     )
-
-    def eager(x: Tensor) -> Tensor:
-        top, left, bottom, right = boxes.T[..., None, None, None]
-        y, column = (
-            torch.arange(shape[-2], device=device)[:, None],
-            torch.arange(shape[-1], device=device),
-        )
-        inside = ((y >= top) & (y < bottom)) & ((column >= left) & (column < right))
-        return torch.where(inside, x[index[:, 1]], x)
-
-    functions = contenders("cutmix", lambda op: lambda x: op(x, index, weights, boxes), eager)
-    runs = bind(functions, (x,), gradients)
-    return Contest(runs, agrees_with(runs["eager"](), dtype), 2 * x.nbytes * (1 + gradients))
+    partners = index[:, 1].contiguous()
+    functions = contenders(
+        "cutmix",
+        lambda op: lambda x: op(x, index, weights, boxes),
+        lambda x: eager_cut(x, partners, boxes),
+    )
+    return Contest(functions, (x,), 2 * x.nbytes * (1 + gradients), gradients=gradients)
 
 
 def _labelled_plan(rows: int, classes: int, device: str) -> tuple[Tensor, Tensor, Tensor]:
@@ -143,16 +147,10 @@ def soft_labels(device: str, rows: int, classes: int, gradients: bool = False) -
         return floor.scatter_add(1, labels[index], 0.9 * weights)
 
     functions = contenders("soft_labels", lambda op: lambda *plan: op(*plan, classes, 0.1), eager)
-    if not gradients:
-        functions["timm"] = lambda y, _, w: timm.data.mixup.mixup_target(y, classes, w[:, :1], 0.1)
-    if rows * classes <= _MOST_REFERENCE_VALUES:
-        functions["reference"] = lambda *plan: reference.soft_labels(*plan, classes, 0.1)
-    runs = bind(functions, _labelled_plan(rows, classes, device), gradients)
-    return Contest(
-        runs,
-        agrees_with(runs["eager"](), torch.float32),
-        rows * (4 * classes * (1 + gradients) + 32),
-    )
+    if timm_mixup and not gradients:
+        functions["timm"] = lambda y, _, w: timm_mixup.mixup_target(y, classes, w[:, :1], 0.1)
+    moved = rows * (4 * classes * (1 + gradients) + 32)
+    return Contest(functions, _labelled_plan(rows, classes, device), moved, gradients=gradients)
 
 
 def loss(
@@ -166,21 +164,45 @@ def loss(
         return (log_p.gather(1, labels[index]) * weights).sum() * (-0.9 / rows) - 0.1 * log_p.mean()
 
     def with_timm(logits: Tensor) -> Tensor:
-        return soft_loss(logits, timm.data.mixup.mixup_target(labels, classes, weights[:, :1], 0.1))
+        return soft_loss(logits, timm_mixup.mixup_target(labels, classes, weights[:, :1], 0.1))
 
-    soft_loss = timm.loss.SoftTargetCrossEntropy()
     functions = contenders(
         "mix_cross_entropy", lambda op: lambda z: op(z, labels, index, weights, 0.1), eager
     )
-    functions["timm"] = with_timm
-    if rows * classes <= _MOST_REFERENCE_VALUES:
-        functions["reference"] = lambda z: reference.mix_cross_entropy(
-            z, labels, index, weights, 0.1
-        )
-    runs = bind(functions, (logits,), gradients)
-    return Contest(
-        runs, agrees_with(runs["eager"](), dtype), logits.nbytes * (1 + 2 * gradients) + 32 * rows
+    if timm_loss:
+        functions["timm"], soft_loss = with_timm, timm_loss.SoftTargetCrossEntropy()
+    moved = logits.nbytes * (1 + 2 * gradients) + 32 * rows
+    return Contest(functions, (logits,), moved, gradients=gradients)
+
+
+def pixel_loss(
+    device: str,
+    shape: Shape,
+    dtype: torch.dtype = torch.float32,
+    layout: str = "",
+    cut: bool = False,
+) -> Contest:
+    """With its gradient, for logits (B, C, ...) and masks with a tenth of their labels ignored."""
+    logits = data(shape, dtype, device, layout) * 8
+    masks = torch.randint(shape[1], (shape[0], *shape[2:]), device=device)
+    masks[torch.rand(masks.shape, device=device) < 0.1] = -100
+    index, weights, boxes = _cut_plan(masks.shape, masks.dim() - 1, device)
+    if not cut:
+        weights, boxes = _labelled_plan(shape[0], 1, device)[2], None
+    partners, shares = index[:, 1].contiguous(), weights.view(-1, 2, *[1] * (masks.dim() - 1))
+
+    def eager(logits: Tensor) -> Tensor:
+        log_p = logits.log_softmax(1, accumulation_type(dtype))
+        if boxes is not None:
+            return F.nll_loss(log_p, eager_cut(masks, partners, boxes))
+        labels = masks[index]
+        mass = shares * (labels >= 0)
+        return -(log_p.gather(1, labels.clamp(min=0)) * mass).sum() / mass.sum()
+
+    functions = contenders(
+        "mix_cross_entropy", lambda op: lambda z: op(z, masks, index, weights, boxes=boxes), eager
     )
+    return Contest(functions, (logits,), 3 * logits.nbytes + masks.nbytes, gradients=True)
 
 
 def eager_noisy_copies(x: Tensor, copies: int, std: float) -> Tensor:
@@ -222,13 +244,8 @@ def noisy_copies(
         lambda op: lambda x: op(x, copies, std, key),
         lambda x: eager_noisy_copies(x, copies, std),
     )
-    if x.numel() * copies <= _MOST_REFERENCE_VALUES // 16:
-        functions["reference"] = lambda x: reference.noisy_copies(x, copies, std, key)
-    return Contest(
-        bind(functions, (x,), gradients),
-        has_noise(x, copies, std),
-        x.nbytes * (copies + 2) * (1 + gradients),
-    )
+    moved = x.nbytes * (copies + 2) * (1 + gradients)
+    return Contest(functions, (x,), moved, has_noise(x, copies, std), gradients)
 
 
 def eager_sample_gamma(logits: Tensor, *_: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -244,20 +261,14 @@ def sample_gamma(device: str, rows: int, gradients: bool = False) -> Contest:
         agrees_with(logits.softmax(1)[:, :2].unbind(1), torch.float32)((alpha, delta))
         assert abs(((gamma - alpha) / delta).mean() - 0.5) < 0.15
 
-    functions = contenders("sample_gamma", _as_is, eager_sample_gamma) | {
-        "reference": reference.sample_gamma
-    }
-    return Contest(
-        bind(functions, (logits, key), gradients), check, 2 * logits.nbytes * (1 + gradients)
-    )
+    functions = contenders("sample_gamma", _as_is, eager_sample_gamma)
+    return Contest(functions, (logits, key), 2 * logits.nbytes * (1 + gradients), check, gradients)
 
 
 def fold_weights(device: str, rows: int, k: int, gradients: bool = False) -> Contest:
+    functions = contenders("fold_weights", _as_is, reference.fold_weights)
     gammas = data((rows, k - 1), torch.float32, device)
-    runs = bind(contenders("fold_weights", _as_is, reference.fold_weights), (gammas,), gradients)
-    return Contest(
-        runs, agrees_with(runs["eager"](), torch.float32), 8 * rows * k * (1 + gradients)
-    )
+    return Contest(functions, (gammas,), 8 * rows * k * (1 + gradients), gradients=gradients)
 
 
 def eager_sample_plan(
@@ -279,7 +290,7 @@ def sample_plan(device: str, rows: int, k: int) -> Contest:
         lambda op: lambda key: op(rows, k, 0.4, key),
         lambda key: eager_sample_plan(rows, k, 0.4, key),
     )
-    return Contest(bind(functions, (adamix_ext.new_key(device),)), check, 12 * rows * k)
+    return Contest(functions, (adamix_ext.new_key(device),), 12 * rows * k, check)
 
 
 def eager_load_batch(
@@ -321,4 +332,4 @@ def load_batch(device: str, rows: int, side: int) -> Contest:
         lambda op: lambda *inputs: op(*inputs, 4, True),
         lambda *inputs: eager_load_batch(*inputs, 4, True),
     )
-    return Contest(bind(functions, inputs), check, 5 * rows * images[0].numel())
+    return Contest(functions, inputs, 5 * rows * images[0].numel(), check)

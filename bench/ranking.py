@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
-from bench.contest import EAGER, PEERS
+from bench.contest import PEERS
 
 
 @dataclass(frozen=True)
 class Result:
     section: str
+    op: str
     name: str
     moved_bytes: int
     runs: dict[str, dict[str, Any]]  # by contender: us, its quartiles, peak_bytes, graph_us
@@ -16,12 +17,10 @@ class Result:
     def us(self, contender: str = "adamix") -> float:
         return self.runs[contender]["us"]
 
-    def best(self, among: tuple[str, ...] = PEERS) -> str | None:
-        return min((name for name in among if name in self.runs), key=self.us, default=None)
+    def best(self) -> str | None:
+        return min((name for name in PEERS if name in self.runs), key=self.us, default=None)
 
-    def ratio(self, ours: str = "adamix", among: tuple[str, ...] = PEERS) -> float:
-        """Above 1, ours is the faster."""
-        return self.us(str(self.best(among))) / self.us(ours)
-
-    def over_eager(self, ours: str = "adamix") -> float:
-        return self.ratio(ours, EAGER)
+    def ratio(self, ours: str = "adamix") -> float:
+        """Above 1, ours is the faster. Compiled, it meets the compiled peer; else, the best."""
+        compiled = ours == "adamix compiled" and "compiled" in self.runs
+        return self.us("compiled" if compiled else str(self.best())) / self.us(ours)

@@ -1,6 +1,6 @@
-"""Checks, then times, each contender of each case. No time is asserted."""
+"""Checks each contender of a case, and then times them in turns. No time is asserted."""
 
-import functools
+import gc
 
 import numpy as np
 import pytest
@@ -8,7 +8,8 @@ import torch
 
 from bench import measure
 from bench.cases import all_cases
-from bench.contest import LIMITS, OURS, PEERS, limit_runs
+from bench.contest import LIMIT, copy_of
+from bench.ranking import Result
 
 # These draw on the host, or wait for it, so a CUDA graph can't hold them.
 UNCAPTURED = "timm", "torchvision", "kornia", "embedding_bag"
@@ -16,37 +17,35 @@ UNCAPTURED = "timm", "torchvision", "kornia", "embedding_bag"
 
 def pytest_generate_tests(metafunc):
     cases = all_cases(metafunc.config.getoption("device"), metafunc.config.getoption("sweep_seed"))
-    pairs = [
-        pytest.param(
-            case, contender, id=f"{case.section}: {case.name}: {contender}".replace("×", "x")
-        )
-        for case in cases
-        for contender in (OURS[:1] if case.section == "Scaling" else (*OURS, *PEERS, *LIMITS))
-    ]
-    metafunc.parametrize(("case", "contender"), pairs)
+    ids = [f"{case.section}: {case.name}".replace("×", "x") for case in cases]
+    metafunc.parametrize("case", cases, ids=ids)
 
 
-@functools.lru_cache(1)
-def prepared(case, device):
+def test_speed(record, device, case):
     torch.compiler.reset()
     torch.manual_seed(0)
-    contest = case.build(device)
-    return contest, contest.runs | limit_runs(contest.moved_bytes, device)
-
-
-@pytest.mark.benchmark(timer=measure.clock, disable_gc=True)
-def test_speed(benchmark, record, device, case, contender):
-    contest, runs = prepared(case, device)
-    if contender not in runs:
-        pytest.skip("doesn't apply")
-    run = runs[contender]
-    if contender not in LIMITS:
-        contest.check(run())
-    calls = measure.calls_in_a_round(run)
     np.random.seed(0)
-    benchmark.group = case.name
-    benchmark.pedantic(run, rounds=measure.ROUNDS, iterations=calls, warmup_rounds=1)
-    more = {"peak_bytes": measure.peak_bytes(run, device)}
-    if device == "cuda" and not any(name in contender or name in case.name for name in UNCAPTURED):
-        more["graph_us"] = round(measure.graph_seconds(run) * 1e6, 2)
-    record(case.section, case.name, contest.moved_bytes, contender, **more)
+    contest = case.build(device)
+    if len(contest.runs) < 2:
+        pytest.skip("its peer isn't installed")
+    runs = contest.runs if case.section != "Scaling" else {"adamix": contest.runs["adamix"]}
+    for run in runs.values():
+        contest.write_inputs()
+        contest.check(run())
+    runs = runs | {LIMIT: copy_of(contest.moved_bytes, device)}
+    gc.collect()
+    gc.disable()
+    try:
+        times = measure.in_turns(runs, contest.write_inputs, device)
+    finally:
+        gc.enable()
+    result = Result(case.section, case.op, case.name, contest.moved_bytes, {})
+    result.runs.update({name: measure.summary(values) for name, values in times.items()})
+    compared = [name for name in ("adamix", result.best()) if name]
+    for name in compared:
+        result.runs[name]["peak_bytes"] = measure.peak_bytes(runs[name], device)
+    record(result)  # before the capture, which can fail on its own
+    for name in compared if device == "cuda" else ():
+        if not any(word in name or word in case.name for word in UNCAPTURED):
+            result.runs[name]["graph_us"] = round(measure.graph_seconds(runs[name]) * 1e6, 2)
+            record(result)

@@ -13,6 +13,7 @@ from adamix_ext.train.data import load_data
 from adamix_ext.train.trainer import Trainer
 from adamix_ext.train.world import World, choose_device
 from bench import measure, op_cases
+from bench.ranking import Result
 
 SHAPES = {"cnn": (28, 28, 1), "resnet18": (32, 32, 3)}
 # Whether each contender has the kernels, a CUDA graph and torch.compile.
@@ -27,14 +28,14 @@ CONTENDERS = {
 def use_plain_pytorch(monkeypatch):
     """The references, but with PyTorch's random numbers: their own Philox is slow."""
 
-    def unmixed_plan(rows, fold, alpha, key, prob):
+    def even_plan(rows, fold, alpha, key, prob_scale):
         index, weights = op_cases.eager_sample_plan(rows, fold, alpha, key)
         return index, torch.ones_like(weights)
 
     for name in "mix", "fold_weights":
         monkeypatch.setattr(adamix_ext.nn.adamixup, name, getattr(reference, name))
     monkeypatch.setattr(adamix_ext.nn.adamixup, "sample_gamma", op_cases.eager_sample_gamma)
-    monkeypatch.setattr(adamix_ext.nn.adamixup, "sample_plan", unmixed_plan)
+    monkeypatch.setattr(adamix_ext.nn.adamixup, "sample_plan", even_plan)
     monkeypatch.setattr(adamix_ext.nn.loss, "mix_cross_entropy", reference.mix_cross_entropy)
     monkeypatch.setattr(adamix_ext.train.batches, "load_batch", op_cases.eager_load_batch)
 
@@ -49,39 +50,38 @@ def kernel_share(step, device):
     return ours / sum(getattr(e, f"self_{clock}_time_total") for e in on_host)
 
 
-@pytest.mark.parametrize("contender", CONTENDERS)
-@pytest.mark.parametrize("model", SHAPES)
-@pytest.mark.benchmark(timer=measure.clock)
-def test_step(benchmark, record, monkeypatch, tmp_path, device, model, contender):
+def step_of(contender, model, data, device):
     kernels, graph, compiled = CONTENDERS[contender]
-    if device == "cpu" and (contender == "reference" or (compiled and model == "resnet18")):
-        pytest.skip("the same as eager, or minutes of compiling, on a CPU")
-    if not kernels:
-        use_plain_pytorch(monkeypatch)
+    config, place = Config(data, cuda_graph=graph, compile=compiled), choose_device(device)
+    trainer = Trainer(resolve(config, SHAPES[model], 800, place), load_data(config), World(place))
+    trainer.step.lr.fill_(0.001)
+    rows = torch.arange(128, device=device)
+
+    def run(step=trainer.take_step):
+        with pytest.MonkeyPatch.context() as monkeypatch:
+            if not kernels:
+                use_plain_pytorch(monkeypatch)
+            step(rows)
+
+    return trainer, run
+
+
+@pytest.mark.parametrize("model", SHAPES)
+def test_step(record, tmp_path, device, model):
     images = np.random.default_rng(0).integers(256, size=(1000, *SHAPES[model]), dtype=np.uint8)
     np.savez(tmp_path / "data.npz", x_train=images, y_train=np.arange(1000) % 10)
-    config, place = (
-        Config(str(tmp_path / "data.npz"), cuda_graph=graph, compile=compiled),
-        choose_device(device),
-    )
-    trainer = Trainer(resolve(config, SHAPES[model], 800, place), load_data(config), World(place))
-    torch.compiler.reset()
     torch.backends.cudnn.benchmark = True
-    rows = torch.arange(128, device=device)
-    trainer.lr.fill_(0.001)
-    more = (
-        {"kernel_share": kernel_share(lambda: trainer._step(rows), device)}
-        if contender == "adamix"
-        else {}
-    )
-    benchmark.group = f"step {model}"
-    on_gpu = device == "cuda"
-    benchmark.pedantic(
-        trainer.step,
-        (rows,),
-        rounds=measure.ROUNDS,
-        iterations=20 if on_gpu else 1,
-        warmup_rounds=1,
-    )
-    assert trainer.totals.isfinite().all()
-    record("Training step", f"AdaMixUp step, {model}", 0, contender, **more)
+    # A CPU has no graph, and takes minutes to compile the ResNet.
+    names = CONTENDERS if device == "cuda" else ["adamix", "eager"]
+    steps = {name: step_of(name, model, str(tmp_path / "data.npz"), device) for name in names}
+    trainer, run = steps["adamix"]
+    run(trainer.step)
+    share = kernel_share(lambda: run(trainer.step), device)
+    runs = {name: run for name, (_, run) in steps.items()}
+    for run in runs.values():
+        measure.seconds(run, 5 if device == "cuda" else 1)  # past the capture
+    times = measure.in_turns(runs, lambda: None, device, rounds=5)
+    assert all(trainer.step.totals.isfinite().all() for trainer, _ in steps.values())
+    figures = {name: measure.summary(values) for name, values in times.items()}
+    figures["adamix"]["kernel_share"] = share
+    record(Result("Training step", "step", f"AdaMixUp step, {model}", 0, figures))

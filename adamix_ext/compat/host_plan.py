@@ -5,6 +5,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from adamix_ext.compat.errors import BadLabel
 from adamix_ext.nn import Plan
 
 
@@ -31,3 +32,11 @@ def two_row_plan(
     corners = np.empty((rows, 4), np.int32)
     corners[:] = boxes
     return Plan(send(index), send(weights), send(corners), (shape[-2], shape[-1]))
+
+
+def mixed_labels(plan: Plan, labels: Tensor, classes: int | None, smoothing: float = 0.0) -> Tensor:
+    """Both originals raise a RuntimeError for a label that is out of range."""
+    try:
+        return plan.targets(labels, classes, smoothing)
+    except ValueError as error:
+        raise BadLabel(*error.args) from None

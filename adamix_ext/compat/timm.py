@@ -1,4 +1,4 @@
-"""timm's Mixup, mixup_target and SoftTargetCrossEntropy, on the kernels. It doesn't need timm.
+"""timm's mixing and its loss, on the kernels. Only FastCollateMixup needs timm.
 
 The draws from NumPy's global generator come in timm's order, so one seed gives timm's batches.
 """
@@ -12,15 +12,26 @@ import torch
 from torch import Tensor, nn
 
 from adamix_ext import soft_cross_entropy
-from adamix_ext.compat.host_plan import two_row_plan
+from adamix_ext.compat.errors import FailedAssertion
+from adamix_ext.compat.host_plan import mixed_labels, two_row_plan
 from adamix_ext.nn import Plan
 from adamix_ext.nn.loss import MixCrossEntropyLoss
 
 __all__ = ["Mixup", "SoftTargetCrossEntropy", "mixup_target"]
 
 
+def __getattr__(name: str) -> Any:
+    if name != "FastCollateMixup":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from adamix_ext.compat.timm_collate import FastCollateMixup
+
+    return FastCollateMixup
+
+
 class Mixup:
     """MixUp and CutMix of a batch with its flipped self, in place, as timm.data.Mixup."""
+
+    _MODES: tuple[str, ...] = ("batch", "pair", "elem")
 
     def __init__(
         self,
@@ -36,9 +47,9 @@ class Mixup:
         multi_label: bool = False,
     ) -> None:
         if cutmix_minmax is not None and len(cutmix_minmax) != 2:
-            raise ValueError(f"adamix: cutmix_minmax must be (min, max), got {cutmix_minmax}")
-        if mode not in ("batch", "pair", "elem"):
-            raise ValueError(f"adamix: mode must be batch, pair or elem, got {mode!r}")
+            raise FailedAssertion(f"adamix: cutmix_minmax must be (min, max), got {cutmix_minmax}")
+        if mode not in self._MODES:
+            raise ValueError(f"adamix: mode must be one of {', '.join(self._MODES)}, got {mode!r}")
         self.mixup_alpha, self.cutmix_minmax = mixup_alpha, cutmix_minmax
         self.cutmix_alpha = cutmix_alpha if cutmix_minmax is None else 1.0
         self.mix_prob, self.switch_prob, self.mode = prob, switch_prob, mode
@@ -48,7 +59,7 @@ class Mixup:
 
     def __call__(self, x: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         rows = len(x)
-        draws = {"batch": 1, "pair": rows // 2, "elem": rows}[self.mode]
+        draws = {"batch": 1, "elem": rows}.get(self.mode, rows // 2)
         own, cut = self._draw_shares(draws)
         boxes = None
         if cut.any():
@@ -57,7 +68,7 @@ class Mixup:
                 boxes[i], own[i] = self._draw_box(x.shape, own[i])
 
         def plan_of(shares: np.ndarray, device: torch.device, corners: np.ndarray | None) -> Plan:
-            if self.mode == "pair":
+            if self.mode in ("pair", "half"):
                 shares = _mirror(shares, rows, 1)
                 corners = None if corners is None else _mirror(corners, rows, 0)
             return two_row_plan(np.arange(rows - 1, -1, -1), shares, device, corners, x.shape)
@@ -79,7 +90,9 @@ class Mixup:
             return np.ones(count), np.zeros(count, bool)
         alphas = [alpha for alpha in (self.cutmix_alpha, self.mixup_alpha) if alpha > 0]
         if not alphas:
-            raise ValueError("adamix: set one of mixup_alpha, cutmix_alpha and cutmix_minmax")
+            raise FailedAssertion(
+                "adamix: one of mixup_alpha > 0., cutmix_alpha > 0., cutmix_minmax not None should be true"
+            )
         if len(alphas) == 2:
             cut = np.random.rand(count) < self.switch_prob
         else:
@@ -126,7 +139,8 @@ def _mix_target(
     if multi_label:
         if target.dim() != 2 or target.size(1) != classes:
             raise ValueError(
-                f"adamix: multi-label targets must be (B, {classes}), got {tuple(target.shape)}"
+                "adamix: Multi-label mixup expects dense targets shaped (batch, num_classes), "
+                f"here (B, {classes}), got {tuple(target.shape)}"
             )
         return plan.apply(target.float()).mul_(1 - smoothing).add_(smoothing / 2)
     if target.is_floating_point() and target.shape[1:] in ((), (1,)):
@@ -136,7 +150,7 @@ def _mix_target(
                 "adamix_ext.nn.MixUp mixes real-valued targets"
             )
         target = target.long()
-    return plan.targets(target, classes, smoothing).float()
+    return mixed_labels(plan, target, classes, smoothing).float()
 
 
 def mixup_target(

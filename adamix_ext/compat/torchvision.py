@@ -17,7 +17,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from adamix_ext import noisy_copies, sample_plan
-from adamix_ext.compat.host_plan import two_row_plan
+from adamix_ext.compat.host_plan import mixed_labels, two_row_plan
 from adamix_ext.nn import Plan
 
 __all__ = ["CutMix", "GaussianNoise", "MixUp"]
@@ -28,6 +28,20 @@ _UNSUPPORTED = PIL.Image.Image, tv_tensors.BoundingBoxes, tv_tensors.Mask, tv_te
 
 def _is_plain(value: object) -> bool:
     return isinstance(value, Tensor) and not isinstance(value, tv_tensors.TVTensor)
+
+
+def _expect_batch(image: Tensor, rows: int) -> None:
+    """A plain tensor may also be a batch of vectors, signals or videos."""
+    dims = 5 if isinstance(image, tv_tensors.Video) else 4
+    if not (2 <= image.dim() <= 5 if _is_plain(image) else image.dim() == dims):
+        raise ValueError(
+            f"adamix: Expected a batched input with {dims} dims, got shape {tuple(image.shape)}"
+        )
+    if image.size(0) != rows:
+        raise ValueError(
+            f"adamix: the batch size of the image, {image.size(0)}, does not match the batch size "
+            f"of the labels, {rows}"
+        )
 
 
 def _keeping_type(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
@@ -49,42 +63,48 @@ class _RolledMix(v2.Transform):
         leaves, structure = tree_flatten(batch)
         if any(isinstance(leaf, _UNSUPPORTED) for leaf in leaves):
             raise ValueError(
-                f"adamix: {type(self).__name__} does not support PIL images, bounding boxes, "
+                f"adamix: {type(self).__name__}() does not support PIL images, bounding boxes, "
                 "keypoints and masks"
             )
-        labels = self._labels_getter(batch)
-        if not isinstance(labels, Tensor) or labels.dim() not in (1, 2):
-            raise ValueError(
-                "adamix: the labels must be a tensor (B,) or (B, C), "
-                f"got {getattr(labels, 'shape', type(labels))}"
-            )
-        if labels.dim() == 2 and self.num_classes not in (None, labels.size(1)):
-            raise ValueError(
-                f"adamix: 2-D labels must have num_classes = {self.num_classes} columns, "
-                f"got {labels.size(1)}"
-            )
+        labels = self._checked_labels(batch)
         # Without an Image or a Video, the first plain tensor other than the labels is the image.
         images = [leaf for leaf in leaves if isinstance(leaf, _PICTURES)]
         images = images or [leaf for leaf in leaves if _is_plain(leaf) and leaf is not labels][:1]
         for image in images:
-            if image.dim() < {tv_tensors.Image: 4, tv_tensors.Video: 5}.get(type(image), 2):
-                raise ValueError(
-                    f"adamix: expected a batch of images, got shape {tuple(image.shape)}"
-                )
+            _expect_batch(image, len(labels))
         plan = self._plan(
             np.arange(-1, len(labels) - 1) % max(len(labels), 1), images, labels.device
         )
 
         def mixed(leaf: Any) -> Any:
             if leaf is labels:
-                numbers = leaf.is_floating_point() or leaf.dim() == 2
                 blend = Plan(plan.index, plan.weights)
-                return blend.targets(leaf, self.num_classes, role="values" if numbers else None)
+                numbers = leaf.float() if leaf.dim() == 2 and not leaf.is_floating_point() else leaf
+                return mixed_labels(blend, numbers, self.num_classes)
             if not any(leaf is image for image in images):
                 return leaf
             return _keeping_type(plan.to(leaf.device).apply, leaf)
 
         return tree_unflatten([mixed(leaf) for leaf in leaves], structure)
+
+    def _checked_labels(self, batch: Any) -> Tensor:
+        """The refusals have the phrases by which torchvision's are known."""
+        labels = self._labels_getter(batch)
+        if not isinstance(labels, Tensor):
+            raise ValueError(f"adamix: The labels must be a tensor, but got {type(labels)}")
+        if labels.dim() not in (1, 2):
+            raise ValueError(
+                "adamix: labels should be index based, (B,), or probability based, (B, C), "
+                f"but got a tensor of shape {tuple(labels.shape)}"
+            )
+        if labels.dim() == 2 and self.num_classes not in (None, labels.size(1)):
+            raise ValueError(
+                f"adamix: When passing 2D labels, they must have num_classes = {self.num_classes} "
+                f"columns, got {labels.size(1)}"
+            )
+        if labels.dim() == 1 and self.num_classes is None and not labels.is_floating_point():
+            raise ValueError("adamix: num_classes must be passed for labels that are class indices")
+        return labels
 
     def _draw_share(self) -> float:
         own = float(self._dist.sample())
@@ -131,14 +151,18 @@ class GaussianNoise(v2.GaussianNoise):
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
         if isinstance(inpt, PIL.Image.Image):
-            raise ValueError("adamix: GaussianNoise is not implemented for PIL images")
+            raise ValueError("adamix: Gaussian Noise is not implemented for PIL images")
         if _is_plain(inpt) or isinstance(inpt, _PICTURES):
             return _keeping_type(self._add_noise, inpt)
         return inpt
 
     def _add_noise(self, x: Tensor) -> Tensor:
         if self.sigma < 0:
-            raise ValueError(f"adamix: sigma must be at least 0, got {self.sigma}")
+            raise ValueError(f"adamix: sigma shouldn't be negative, got {self.sigma}")
+        if not (x.is_floating_point() or x.dtype == torch.uint8):
+            raise ValueError(
+                f"adamix: Input tensor is expected to be in uint8 or float dtype, got {x.dtype}"
+            )
         white = 255.0 if x.dtype == torch.uint8 else 1.0
         # One image becomes a batch of one, which keeps a channels-last image as it lies.
         batch = x if x.dim() > 3 else x.unsqueeze(0)
