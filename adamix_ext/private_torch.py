@@ -56,3 +56,8 @@ def hooked(module: nn.Module, hook: Callable[..., Any], before: bool = False) ->
 def when_backward_ends(callback: Callable[[], None]) -> None:
     """To be called during a backward pass."""
     torch.autograd.Variable._execution_engine.queue_callback(callback)
+
+
+def shared_bytes(count: int) -> torch.Tensor:
+    """Uninitialised uint8 that another process can map, where share_memory_() would copy."""
+    return torch.empty(0, dtype=torch.uint8).set_(torch.UntypedStorage._new_shared(count))

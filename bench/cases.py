@@ -28,6 +28,7 @@ def _case(section: str, build: Callable[..., Contest], *sizes: Any, **options: A
     if op == "transform":
         op = ("CutMix" if options.get("cut") else "MixUp") + " transform"
         op += ", in place" * (options["ours"] in ("nn in place", "timm"))
+        op += ", per sample" * bool(options.get("per_sample"))
     op += ", gradients" * bool(options.get("gradients"))
     return Case(section, op, name, lambda device: build(device, *sizes, **options))
 

@@ -9,6 +9,7 @@ import os
 import re
 import shutil
 import subprocess
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,7 +20,8 @@ from adamix_ext import binaries
 class Budget:
     kernel: str  # a pattern, in which T stands for the element type
     instructions: tuple[int, int]  # at most, in float32 and in bfloat16
-    loads: int  # of 16 bytes, issued before the first is used
+    loads: int  # issued before the first is used
+    wide: bool = True  # whether it moves 16 bytes at a time
 
 
 _WIDE = r"T, Slice<[48], \d>"
@@ -37,6 +39,7 @@ BUDGETS = {
     "mix, gradient to the weights: two packs of two sources": Budget(
         rf"by_row_kernel<{_WIDE}, \(Dots\)1>", (110, 195), 4
     ),
+    "cutmix: all paths of two packs": Budget(rf"write_rows_kernel<{_WIDE}, Paste", (870, 965), 2),
     "noisy_copies: a pack of one copy": Budget(r"noise_kernel<T, true>", (95, 185), 0),
     "noisy_copies, gradient to x: a pack of four copies": Budget(
         r"noise_backward_kernel<T, true, false>", (60, 105), 4
@@ -45,10 +48,37 @@ BUDGETS = {
     "the loss, backward: two packs": Budget(
         r"loss_backward_kernel<T, AdjacentClasses<T>, true>", (90, 175), 2
     ),
+    "the loss, classes first: eight classes": Budget(
+        r"loss_kernel<T, PlanarClasses<T>, false>", (95, 105), 8, wide=False
+    ),
+    "the loss, classes first, backward: eight classes": Budget(
+        r"loss_backward_kernel<T, PlanarClasses<T>, true>", (130, 150), 8, wide=False
+    ),
     "soft_labels: two packs": Budget(r"soft_labels_kernel<T>", (20, 20), 0),
 }
 TYPES = "float", "BFloat16"
-_WIDE_ACCESS = re.compile(r"(LDG|STG)\S*\.128")
+
+
+@dataclass(frozen=True)
+class Loop:
+    lines: list[str]
+    registers: int  # of its kernel
+    wide: bool
+
+    def loads_in_flight(self) -> int:
+        """The most loads that it has issued and not yet used."""
+        pending: list[set[str]] = []
+        most = 0
+        for line in self.lines:
+            operands = set(re.findall(r"\bR\d+", line.partition(",")[2]))
+            pending = [filled for filled in pending if not filled & operands]
+            if load := re.search(rf"LDG\S*{'128' * self.wide}\S* R(\d+)", line):
+                pending.append({f"R{int(load[1]) + i}" for i in range(4 if self.wide else 1)})
+            most = max(most, len(pending))
+        return most
+
+    def spills(self) -> bool:
+        return any(re.search(r"\b(LDL|STL)", line) for line in self.lines)
 
 
 @dataclass(frozen=True)
@@ -56,33 +86,20 @@ class Kernel:
     code: dict[int, str]  # by address
     registers: int
 
-    def hot_loop(self) -> list[str]:
-        """The shortest loop that moves 16 bytes at once; with none, all up to the last store."""
+    def hot_loop(self, wide: bool = True) -> Loop:
+        """The shortest loop that moves the data; with none, all up to the last store."""
         loops = [
             [line for at, line in self.code.items() if int(jump[1], 16) <= at <= end]
             for end, text in self.code.items()
             # A jump back that has no condition ends a detour, not a loop.
             if (jump := re.match(r"@\S+ BRA (?:\S+, )?0x(\w+)", text))
         ]
-        if wide := [loop for loop in loops if any(map(_WIDE_ACCESS.search, loop))]:
-            return min(wide, key=len)
+        # A loop of single values is known by its eight exponentials.
+        sign, least = (r"(LDG|STG)\S*128", 1) if wide else ("MUFU.EX2", 8)
+        moving = [loop for loop in loops if len(re.findall(sign, " ".join(loop))) >= least]
         last = max(at for at, line in self.code.items() if "STG" in line)
-        return [line for at, line in self.code.items() if at <= last]
-
-    def loads_in_flight(self) -> int:
-        """The most 16-byte loads that the hot loop has issued and not yet used."""
-        pending: list[set[str]] = []
-        most = 0
-        for line in self.hot_loop():
-            operands = set(re.findall(r"\bR\d+", line.partition(",")[2]))
-            pending = [filled for filled in pending if not filled & operands]
-            if load := re.search(r"LDG\S*\.128\S* R(\d+)", line):
-                pending.append({f"R{int(load[1]) + i}" for i in range(4)})
-            most = max(most, len(pending))
-        return most
-
-    def spills(self) -> bool:
-        return any(re.search(r"\b(LDL|STL)", line) for line in self.hot_loop())
+        whole = [line for at, line in self.code.items() if at <= last]
+        return Loop(min(moving, key=len, default=whole), self.registers, wide)
 
 
 def disassembler_path() -> str | None:
@@ -109,26 +126,24 @@ def read_kernels(binary: str) -> dict[str, Kernel]:
     return kernels
 
 
-def budgeted(kernels: dict[str, Kernel], budget: Budget) -> list[Kernel]:
-    """The budget's kernel in each of TYPES."""
+def hot_loops(kernels: dict[str, Kernel], budget: Budget) -> list[Loop]:
+    """The budget's loop in each of TYPES."""
     patterns = [re.sub(r"\bT\b", name, budget.kernel) for name in TYPES]
-    return [
-        next(kernel for name, kernel in kernels.items() if re.match(pattern, name))
-        for pattern in patterns
-    ]
+    names = [next(name for name in kernels if re.match(pattern, name)) for pattern in patterns]
+    return [kernels[name].hot_loop(budget.wide) for name in names]
 
 
-def rows() -> list[list[str]]:
-    """For each budget: its name, then instructions, loads in flight and registers, by type."""
+def rows() -> Iterator[list[str]]:
+    """Each budget's name; then instructions, loads in flight, registers and limit, by type."""
     kernels = read_kernels(binaries.kernel_library("cuda"))
-    figures = lambda k: len(k.hot_loop()), Kernel.loads_in_flight, lambda k: k.registers
-    return [
-        [name, *(" / ".join(str(of(k)) for k in budgeted(kernels, budget)) for of in figures)]
-        for name, budget in BUDGETS.items()
-    ]
+    for name, budget in BUDGETS.items():
+        figures = [
+            (len(loop.lines), loop.loads_in_flight(), loop.registers, most)
+            for loop, most in zip(hot_loops(kernels, budget), budget.instructions, strict=True)
+        ]
+        yield [name, *(f"{first} / {second}" for first, second in zip(*figures, strict=True))]
 
 
 if __name__ == "__main__":
-    print(f"{'float32 / bfloat16':58}{'instructions':14}{'loads':8}registers")
-    for row in rows():
-        print("{:58}{:14}{:8}{}".format(*row))
+    for row in ["float32 / bfloat16", "instructions", "loads", "registers", "budget"], *rows():
+        print("{:58}{:14}{:8}{:11}{}".format(*row))

@@ -28,7 +28,7 @@ def seconds(run: Run, calls: int = 1) -> float:
 
 
 def _turn(run: Run, prepare: Callable[[], None], device: str) -> float:
-    """The typical time of a call. A GPU gets them back to back, or the clock would time the host."""
+    """The typical time of a call. A GPU gets them back to back, as it does in a real loop."""
     prepare()
     first = seconds(run)  # which meets the caches and the allocator as another contender left them
     if device != "cpu":

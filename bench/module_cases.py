@@ -70,7 +70,7 @@ def transform(
 def collate(
     device: str, shape: Shape, samples: str, cut: bool = False, mode: str = "batch"
 ) -> Contest:
-    """On one thread, as in a DataLoader's worker. "PIL" samples lie as timm's transforms leave them."""
+    """On one thread, as in a worker. "PIL" samples lie as timm's transforms leave them."""
     rows, channels, *size = shape
     images = [
         np.full((*size, channels), label, np.uint8).transpose(2, 0, 1) for label in range(rows)

@@ -1,20 +1,24 @@
 """Turns bench/results into the docs' tables and chart: python -m bench.publish."""
 
 import json
-import re
-import statistics
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from adamix_ext.train.compare import mean_and_spread
-from adamix_ext.train.figures import finish_axes, new_figure, save_figure
-from bench.contest import OURS
+from bench import machine_code, speed_pages
 from bench.machine import RESULTS
 from bench.ranking import Result
+from bench.speed_pages import table
 
 ROOT = Path(__file__).parents[1]
-SECTIONS = "Ops", "Modules and drop-ins", "Awkward shapes", "Random sweep"
+# What the summary calls each setting. The first is the one that it is about.
+CPU_SETTINGS = {
+    "cpu-avx512-2-like-for-like": "Like for like",
+    "cpu-avx512-2-default": "Default allocator",
+    "cpu-avx2-2-like-for-like": "AVX2",
+    "cpu-avx512-1-like-for-like": "One thread",
+}
 # Test error in %, and (α, Δ, intrusion loss), from Tables 1 to 4 of Guo, Mao and Zhang (2019).
 PAPER_METHODS = "none", "mixup", "adamixup", "adamixup:fold=3", "adamixup:fold=4"
 PAPER_ERRORS = {
@@ -36,121 +40,6 @@ METHOD_NAMES = {
     "adamixup:intrusion_weight=0": "AdaMixUp, no discriminator",
     "adamixup:hidden=true": "AdaMixUp, hidden layer",
 }
-
-
-def table(header: str, rows: Iterable[Iterable[object]]) -> str:
-    lines = [header.split("|"), ["---"] * (header.count("|") + 1), *rows]
-    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
-
-
-def figure(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 1 else f"{value:.2f}"
-
-
-def times(ratio: float) -> str:
-    return f"**{ratio:.2f}**" if ratio < 1 else f"{ratio:.1f}"
-
-
-def case_table(results: list[Result]) -> str:
-    on_gpu = any("graph_us" in result.runs["adamix"] for result in results)
-
-    def row(result: Result) -> list[str]:
-        peer, ours = str(result.best()), result.runs["adamix"]
-        others = [name for name in OURS[1:] if name in result.runs]
-        cells = [
-            result.name,
-            figure(result.us()),
-            figure(result.moved_bytes / result.us() / 1e3),
-            " / ".join(f"{result.us(limit) / result.us():.0%}" for limit in ("copy", "fresh copy")),
-            f"{peer} {figure(result.us(peer))}",
-            times(result.ratio()),
-            ", ".join(
-                f"{name.removeprefix('adamix ')} {times(result.ratio(name))}" for name in others
-            ),
-            " / ".join(f"{run['peak_bytes'] / 1e6:.1f}" for run in (ours, result.runs[peer])),
-        ]
-        graphed = [
-            figure(run["graph_us"]) if "graph_us" in run else "–"
-            for run in (ours, result.runs[peer])
-        ]
-        return cells + [" / ".join(graphed)] * on_gpu
-
-    header = "Case|µs|GB/s|Of a copy / a fresh copy|Best peer, µs|Ratio"
-    header += "|Ratio by other interfaces|Peak MB, ours / peer"
-    return table(header + "|In a graph, µs, ours / peer" * on_gpu, map(row, results))
-
-
-def speed_sections(results: list[Result]) -> Iterator[str]:
-    def of(section: str) -> list[Result]:
-        return [result for result in results if result.section == section]
-
-    def overview(section: str) -> list[object]:
-        ratios = [result.ratio() for result in of(section)]
-        eager = [result.over_eager() for result in of(section) if "eager" in result.runs]
-        over_eager = times(statistics.geometric_mean(eager)) if len(eager) == len(ratios) else "–"
-        return [
-            section,
-            len(ratios),
-            over_eager,
-            times(statistics.geometric_mean(ratios)),
-            times(min(ratios)),
-            sum(ratio < 1 / 1.1 for ratio in ratios),
-        ]
-
-    header = "Group|Cases|Geometric mean over eager|Over the best peer|Worst|More than 10% behind"
-    yield table(header, map(overview, SECTIONS))
-    for section in SECTIONS:
-        yield f"### {section}\n\n{case_table(of(section))}"
-    pairs = zip(of("Scaling")[::2], of("Scaling")[1::2], strict=True)
-    yield "### Ten times the rows\n\n" + table(
-        "Case|Time grows by|Peak memory grows by",
-        (
-            [
-                small.name,
-                f"{large.us() / small.us():.1f}",
-                f"{large.runs['adamix']['peak_bytes'] / small.runs['adamix']['peak_bytes']:.1f}",
-            ]
-            for small, large in pairs
-        ),
-    )
-    columns = "adamix", "adamix compiled", "reference", "eager"
-    yield "### Training step, batch 128\n\n" + table(
-        "Case|Kernels, ms|Compiled|Plain ops in a graph|Plain ops, eager|The kernels' share",
-        (
-            [
-                step.name,
-                *(figure(step.us(name) / 1e3) if name in step.runs else "–" for name in columns),
-                f"{step.runs['adamix']['kernel_share']:.2%}",
-            ]
-            for step in of("Training step")
-        ),
-    )
-
-
-def headline(results: list[Result]) -> list[Result]:
-    """The main ops and the MixUp drop-ins, at the two standard sizes."""
-    wanted = r"mix \S+, k=2(, gradients)?|noisy_copies \S+, copies=4|loss .*[^o] gradients"
-    wanted += r"|transform \S+, (timm|torchvision)"
-    return [
-        result
-        for result in results
-        if result.section in SECTIONS[:2] and re.fullmatch(wanted, result.name)
-    ]
-
-
-def draw_chart(results: list[Result], hardware: str) -> None:
-    shown = sorted(headline(results), key=lambda result: result.name)
-    chart = new_figure(hardware, 9, 1 + 0.3 * len(shown))
-    axes = chart.subplots()
-    bars = axes.barh(
-        [result.name for result in shown], [result.ratio() for result in shown], color="C0"
-    )
-    axes.bar_label(bars, [f"{result.ratio():.1f}× {result.best()}" for result in shown], padding=3)
-    axes.axvline(1, color="black", linewidth=1)
-    axes.margins(x=0.25)
-    axes.invert_yaxis()
-    finish_axes(axes, "", "speed, as a multiple of the fastest peer's")
-    save_figure(ROOT / "docs" / "speed.png", chart)
 
 
 def accuracy_table(name: str, rows: list[dict[str, Any]]) -> str:
@@ -176,30 +65,86 @@ def accuracy_table(name: str, rows: list[dict[str, Any]]) -> str:
 
 def fill(page: str, parts: Iterable[str]) -> None:
     """Replaces what stands between the page's two markers."""
-    path = ROOT / "docs" / page
+    path = ROOT / page
     start, _, end = path.read_text().split("<!-- generated -->")
     path.write_text("<!-- generated -->".join((start, "\n\n" + "\n\n".join(parts) + "\n\n", end)))
 
 
-def saved(pattern: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    for path in sorted(RESULTS.glob(pattern)):
-        content = json.loads(path.read_text())
-        names = "torch", "timm", "torchvision", "kornia"
-        versions = ", ".join(f"{name} {content[name]}" for name in names if name in content)
-        yield f"## {content['hardware']}\n\nWith {versions}.", content
+def saved(kind: str) -> dict[str, dict[str, Any]]:
+    """The results of one kind, by their setting."""
+    paths = sorted(RESULTS.glob(f"{kind}-*.json"))
+    return {path.stem.removeprefix(f"{kind}-"): json.loads(path.read_text()) for path in paths}
 
 
-def main() -> None:
-    speed, accuracy = [], []
-    for heading, content in saved("speed-*.json"):
-        results = [Result(**case) for case in content["cases"]]
-        speed += [heading, *speed_sections(results)]
-        draw_chart(results, f"{content['hardware']}, torch {content['torch']}")
-    for heading, content in saved("accuracy-*.json"):
-        accuracy += [heading, *(accuracy_table(*item) for item in content["sets"].items())]
-    fill("speed.md", speed)
-    fill("accuracy.md", accuracy)
+def heading(content: dict[str, Any], setting: str = "") -> str:
+    names = "torch", "timm", "torchvision", "kornia"
+    versions = ", ".join(f"{name} {content[name]}" for name in names if name in content)
+    allocator = {"like": ", like for like", "default": ", default allocator"}
+    title = content["hardware"] + allocator.get(setting.rpartition("-")[2], "")
+    return f"## {title}\n\nWith {versions}."
+
+
+def other_tables() -> Iterator[str]:
+    pages = json.loads((RESULTS / "huge-pages.json").read_text())
+    yield (
+        f"## Huge pages\n\n`python -m bench.huge_pages {pages['seconds']:.0f}` on "
+        f"{pages['hardware']}: `mix` of 96×3×224×224 with and without `THP_MEM_ALLOC_ENABLE=1`, "
+        "in turns of 15 s, with pauses."
+    )
+    yield table(
+        "Results in|Calls|Median, ms|Mean|Mean of the slowest 1%|Slowest",
+        ([name, *map(speed_pages.figure, row.values())] for name, row in pages["rows"].items()),
+    )
+    yield (
+        "## CUDA machine code\n\nOne pass of each hot loop for sm_90 in float32 / bfloat16, by "
+        "`python -m bench.machine_code`. A pack is 16 bytes. These are counts, not times."
+    )
+    yield table("Loop|Instructions|Loads in flight|Registers|Budget", machine_code.rows())
+    if stages := saved("stage-cuda").values():
+        yield "## Runs of `.ci/gpu`\n\n" + table(
+            "Stage|GPU|Outcome|Passed|Failed",
+            (
+                [*map(run.get, ("stage", "hardware", "outcome", "passed")), len(run["failed"])]
+                for run in stages
+            ),
+        )
+
+
+def publish_speed() -> None:
+    contents = saved("speed")
+    results = {
+        setting: [Result(**case) for case in content["cases"].values()]
+        for setting, content in contents.items()
+    }
+    main, *others = [(name, results[key]) for key, name in CPU_SETTINGS.items() if key in results]
+    summaries, headlines = [speed_pages.summary(main[1], dict(others))], dict([main, *others[:1]])
+    if "cuda" in results:
+        summaries += [
+            f"On {contents['cuda']['hardware']}:",
+            speed_pages.summary(results["cuda"], {}),
+        ]
+        headlines[contents["cuda"]["hardware"]] = results["cuda"]
+    fill("docs/speed.md", summaries)
+    fill("README.md", [speed_pages.headline(headlines)])
+    parts = []
+    for setting in dict.fromkeys([*CPU_SETTINGS, *contents]):
+        if setting in contents:
+            parts += [
+                heading(contents[setting], setting),
+                *speed_pages.full_tables(results[setting]),
+            ]
+    fill("docs/speed-tables.md", [*parts, *other_tables()])
+    title = contents[next(iter(CPU_SETTINGS))]["hardware"] + ", like for like"
+    speed_pages.draw_chart(main[1], title, ROOT / "docs" / "speed.png")
+
+
+def publish_accuracy() -> None:
+    parts = []
+    for content in saved("accuracy").values():
+        parts += [heading(content), *(accuracy_table(*item) for item in content["sets"].items())]
+    fill("docs/accuracy.md", parts)
 
 
 if __name__ == "__main__":
-    main()
+    publish_speed()
+    publish_accuracy()

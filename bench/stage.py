@@ -1,4 +1,4 @@
-"""For .ci/gpu: a pytest plugin, and python -m bench.stage NAME REPORT STATUS to keep a run's counts."""
+"""For .ci/gpu: a pytest plugin, and a command that keeps a run's counts: NAME REPORT STATUS."""
 
 import os
 import sys
@@ -17,7 +17,7 @@ _TIMED_OUT = 124, 137
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_teardown() -> Generator[None, None, None]:
-    """A fault in a kernel fails every later call of its process. This ends it, for xdist to replace."""
+    """A fault in a kernel fails all later calls of its process. So end it, for xdist to replace."""
     try:
         return (yield)
     finally:
@@ -31,7 +31,9 @@ def pytest_runtest_teardown() -> Generator[None, None, None]:
 
 def keep_counts(name: str, report: Path, status: int) -> None:
     cases = ElementTree.parse(report).findall(".//testcase[@name]") if report.exists() else []
-    failed = [case.get("name") for case in cases if {"failure", "error"} & {part.tag for part in case}]
+    failed = [
+        case.get("name") for case in cases if {"failure", "error"} & {part.tag for part in case}
+    ]
     skipped = sum(case.find("skipped") is not None for case in cases)
     outcome = "passed" if status == 0 else "out of time" if status in _TIMED_OUT else "failed"
     counts = {"passed": len(cases) - len(failed) - skipped, "skipped": skipped, "failed": failed}

@@ -1,5 +1,6 @@
-// adamix_ext._C: the facts of the build, and the choice of kernel libraries.
+// adamix_ext._C: the facts of the build, the choice of kernel libraries, and collating.
 // It includes none of torch's headers, whose own pybind11 refuses the stable ABI.
+#include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
@@ -21,6 +22,15 @@ std::vector<std::string> instruction_sets() {
   return names;
 }
 
+using Bytes = pybind11::array_t<uint8_t, pybind11::array::c_style>;
+
+void split_colours(const Bytes& pixels, Bytes& planes) {
+  if (pixels.size() != planes.size() || pixels.size() % 3) {
+    throw std::invalid_argument("adamix: pixels and planes must have one size, a multiple of 3");
+  }
+  adamix::split_colours(pixels.data(), pixels.size() / 3, planes.mutable_data());
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_C, m) {
@@ -28,6 +38,7 @@ PYBIND11_MODULE(_C, m) {
   m.attr("cuda_architectures") = ADAMIX_CUDA_ARCHITECTURES;
   m.attr("torch_version") = ADAMIX_TORCH_VERSION;
   m.def("instruction_sets", &instruction_sets);
+  m.def("split_colours", &split_colours, pybind11::arg().noconvert(), pybind11::arg().noconvert());
   m.def("load_cpu_kernels", &adamix::load_cpu_kernels);
   m.def("load_cuda_kernels", &adamix::load_cuda_kernels);
 }

@@ -18,17 +18,15 @@ pytestmark = pytest.mark.skipif(
 def test_hot_loops_keep_their_budgets():
     kernels = machine_code.read_kernels(binaries.kernel_library("cuda"))
     broken = [
-        f"{name}, {dtype}: {len(kernel.hot_loop())} instructions of {most}, "
-        f"{kernel.loads_in_flight()} loads in flight of {budget.loads}, spills: {kernel.spills()}"
+        f"{name}, {dtype}: {len(loop.lines)} instructions of {most}, "
+        f"{loop.loads_in_flight()} loads in flight of {budget.loads}, spills: {loop.spills()}"
         for name, budget in machine_code.BUDGETS.items()
-        for dtype, kernel, most in zip(
+        for dtype, loop, most in zip(
             machine_code.TYPES,
-            machine_code.budgeted(kernels, budget),
+            machine_code.hot_loops(kernels, budget),
             budget.instructions,
             strict=True,
         )
-        if len(kernel.hot_loop()) > most
-        or kernel.loads_in_flight() < budget.loads
-        or kernel.spills()
+        if len(loop.lines) > most or loop.loads_in_flight() < budget.loads or loop.spills()
     ]
     assert not broken

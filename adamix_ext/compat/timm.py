@@ -91,7 +91,8 @@ class Mixup:
         alphas = [alpha for alpha in (self.cutmix_alpha, self.mixup_alpha) if alpha > 0]
         if not alphas:
             raise FailedAssertion(
-                "adamix: one of mixup_alpha > 0., cutmix_alpha > 0., cutmix_minmax not None should be true"
+                "adamix: One of mixup_alpha > 0., cutmix_alpha > 0., cutmix_minmax not None "
+                "should be true"
             )
         if len(alphas) == 2:
             cut = np.random.rand(count) < self.switch_prob

@@ -1,15 +1,19 @@
 """timm's FastCollateMixup. `adamix_ext.compat.timm` imports it on request, as it needs timm."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import timm.data
 import torch
 from torch import Tensor
-from torch.utils.data import default_collate
+from torch.utils.data import default_collate, get_worker_info
 
+from adamix_ext import _C
 from adamix_ext.compat.errors import FailedAssertion
 from adamix_ext.compat.timm import Mixup
+from adamix_ext.private_torch import shared_bytes
 
 
 class FastCollateMixup(Mixup, timm.data.FastCollateMixup):
@@ -26,12 +30,32 @@ class FastCollateMixup(Mixup, timm.data.FastCollateMixup):
             raise FailedAssertion(
                 f"adamix: Batch size should be even in half mode, got {len(batch)}"
             )
-        # In a worker, this stacks straight into the memory that the main process reads.
-        images = default_collate([torch.as_tensor(sample[0]) for sample in batch])
-        if images.dtype != torch.uint8:
-            raise ValueError(
-                f"adamix: FastCollateMixup needs uint8 images, got {images.dtype}. Create the loader "
-                "with use_prefetcher=True, or call Mixup on its batches"
-            )
+        images = _stack([sample[0] for sample in batch])
         images, target = super().__call__(images, default_collate([sample[1] for sample in batch]))
         return images[:kept], target[:kept]
+
+
+def _stack(samples: list[Any]) -> Tensor:
+    """Contiguous, as timm's. In a worker, it goes straight into shared memory."""
+    images = [sample.numpy() if isinstance(sample, Tensor) else sample for sample in samples]
+    shape = len(images), *images[0].shape
+    if get_worker_info():
+        stacked = shared_bytes(math.prod(shape)).view(shape)
+    else:
+        stacked = torch.empty(shape, dtype=torch.uint8)
+    for image, place in zip(images, stacked.numpy(), strict=True):
+        if image.dtype != np.uint8:
+            raise ValueError(
+                f"adamix: FastCollateMixup needs uint8 images, got {image.dtype}. Create the "
+                "loader with use_prefetcher=True, or call Mixup on its batches"
+            )
+        if image.shape != place.shape:
+            raise RuntimeError(
+                f"adamix: the images must have one size, got {shape[1:]} and {image.shape}"
+            )
+        # As timm's transforms leave a picture: PIL's pixels, viewed with the channels first.
+        if image.ndim == 3 and len(image) == 3 and image.strides == (1, 3 * image.shape[2], 3):
+            _C.split_colours(image.transpose(1, 2, 0), place)
+        else:
+            place[...] = image
+    return stacked

@@ -10,6 +10,7 @@ from adamix_ext import fold_weights, mix, sample_gamma, sample_plan
 from adamix_ext.nn import layers, nested
 from adamix_ext.nn.batch import Batch, Classes, Leaf, lead_of
 from adamix_ext.nn.chance import ScheduledModule
+from adamix_ext.nn.loss import MixCrossEntropyLoss
 from adamix_ext.nn.mixing import mix_leaf
 from adamix_ext.nn.plan import Plan
 from adamix_ext.nn.policy import policy_for_batch, policy_for_layer, start_near_zero
@@ -60,6 +61,7 @@ class AdaMixUp(ScheduledModule):
             cross-entropy for one logit and for the role "multilabel".
         roles: as in `MixUp`.
         num_classes: as in `MixUp`; needed only for class indices in nested targets.
+        ignore_index: class ids that don't count, such as 255 in a segmentation mask.
         prob: the chance that a sample is mixed. It can be set between steps.
         intrusion_weight: of the intrusion loss; 0 leaves out the discriminator.
         hidden: mix the features that enter the last layer, and not the inputs.
@@ -68,6 +70,7 @@ class AdaMixUp(ScheduledModule):
     # For a module that release 0.1 stored whole.
     roles: Roles = MappingProxyType({})
     num_classes: Classes = None
+    ignore_index = -100
 
     def __init__(
         self,
@@ -80,6 +83,7 @@ class AdaMixUp(ScheduledModule):
         criterion: Criterion | None = None,
         roles: Roles | None = None,
         num_classes: Classes = None,
+        ignore_index: int = -100,
         prob: float = 1.0,
         intrusion_weight: float = 1.0,
         hidden: bool = False,
@@ -89,10 +93,13 @@ class AdaMixUp(ScheduledModule):
             raise ValueError(f"adamix: fold must be at least 2, got {fold}")
         if not intrusion_weight >= 0:
             raise ValueError(f"adamix: intrusion_weight must be at least 0, got {intrusion_weight}")
+        if isinstance(criterion, MixCrossEntropyLoss) and ignore_index != -100:
+            raise ValueError("adamix: give ignore_index to the criterion itself")
         layers.expect_plain(model if head is None else head)
         self.model = model if head is None else nn.Sequential(model, head)
         self.fold, self.intrusion_weight, self.hidden = fold, intrusion_weight, hidden
         self.criterion, self.roles, self.num_classes = criterion, checked_roles(roles), num_classes
+        self.ignore_index = ignore_index
 
         found, heads = layers.layers_of(self.model), layers.head_names(self.model)
         self._last_name, last = heads[0], found[heads[0]]
@@ -244,7 +251,8 @@ class AdaMixUp(ScheduledModule):
         return self.model.get_submodule(self._last_name)
 
     def _targets(self, y: Any, lead: Tensor, output: Any) -> Targets:
-        return Targets(y, lead, output, self.criterion, self.roles, self.num_classes)
+        reading = self.criterion, self.roles, self.num_classes
+        return Targets(y, lead, output, *reading, ignore_index=self.ignore_index)
 
     def _intrusion_loss(self, features: Tensor | None, logits: Tensor, mixed: Tensor) -> Tensor:
         if self.discriminator is None:

@@ -11,7 +11,7 @@ from adamix_ext.ops.soft_labels import fake_grad_weights, sum_positions
 
 # As in csrc/common/mix_cross_entropy.h.
 REDUCTIONS = ("none", "mean", "sum", "row_mean")
-_STATS_WIDTH = 6
+_STATS_FIELDS = 6
 
 
 @routing.public_op(
@@ -98,7 +98,7 @@ def fake_forward(logits: Tensor, *inputs: Any) -> tuple[Tensor, Tensor]:
     places = logits.size(0), *logits.shape[2:]
     dtype = accumulation_type(logits.dtype)
     loss = logits.new_empty(places if REDUCTIONS[reduction] == "none" else (), dtype=dtype)
-    return loss, loss.new_empty(math.prod(places) + 1, _STATS_WIDTH)
+    return loss, loss.new_empty(_STATS_FIELDS, math.prod(places) + 1)
 
 
 def fake_grad_logits(logits: Tensor) -> Tensor:

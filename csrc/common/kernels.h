@@ -57,6 +57,8 @@ struct Kernels {
 #define ADAMIX_SLOT(name, Args) void (*name)(const Args&, Host&);
   ADAMIX_KERNELS(ADAMIX_SLOT)
 #undef ADAMIX_SLOT
+  // For collating, so on the CPU alone.
+  void (*split_colours)(const uint8_t* pixels, int64_t count, uint8_t* planes);
 };
 
 // Each kernel library defines all of these.
@@ -64,6 +66,7 @@ namespace kernels {
 #define ADAMIX_DECLARE(name, Args) void name(const Args& args, Host& host);
 ADAMIX_KERNELS(ADAMIX_DECLARE)
 #undef ADAMIX_DECLARE
+void split_colours(const uint8_t* pixels, int64_t count, uint8_t* planes);
 }  // namespace kernels
 
 }  // namespace adamix

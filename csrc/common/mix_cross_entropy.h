@@ -21,19 +21,9 @@ struct RowStats {
   A count;  // the row's share of the mean's denominator
 };
 
-constexpr int64_t kStatsWidth = sizeof(RowStats<float>) / sizeof(float);
-
-// A value for each class at each place. A stride of 0 repeats them.
-struct Scores {
-  const void* data = nullptr;
-  int64_t sample_stride = 0, position_stride = 0, class_stride = 0;
-
-  template <class T>
-  ADAMIX_SHARED const T* at(Place place, int64_t label = 0) const {
-    return static_cast<const T*>(data) + place.sample * sample_stride +
-           place.position * position_stride + label * class_stride;
-  }
-};
+// In memory, each field has an array of its own, with a value for each row and one for the batch.
+constexpr int kStatsFields = sizeof(RowStats<float>) / sizeof(float);
+constexpr int kLossField = 4, kCountField = 5;
 
 struct CrossEntropyInputs {
   DType dtype;
@@ -42,6 +32,7 @@ struct CrossEntropyInputs {
   Targets targets;
   Scores class_weight;  // in the accumulation type, or null
   Reduction reduction;
+  void* stats;  // of the rows, and then the reduced loss and its denominator
 
   // Whether each class has a plane of positions. Otherwise a row's classes lie side by side.
   bool planar() const { return logits.class_stride != 1; }
@@ -54,36 +45,60 @@ struct CrossEntropyInputs {
     return class_weight.data ? *class_weight.at<A>(place, label) : A{1};
   }
 
-  // The loss of a row against one smoothed label.
-  template <class T, class A = Acc<T>>
-  ADAMIX_SHARED A label_loss(Place place, int64_t label, const RowStats<A>& stats) const {
-    const A surprise = stats.max - static_cast<A>(*logits.at<T>(place, label)) + stats.log_sum;
-    return weighted(static_cast<A>(targets.peak_share) * weight_of<A>(place, label), surprise) +
-           weighted(static_cast<A>(targets.floor_share), stats.uniform_loss);
+  template <class A>
+  ADAMIX_SHARED A* stats_field(int field) const {
+    return static_cast<A*>(stats) + field * (targets.rows() + 1);
+  }
+  // load(address) gives a value, or a vector of them.
+  template <class A, class Load>
+  ADAMIX_SHARED auto load_stats(int64_t row, Load load) const {
+    const auto field = [&](int number) { return load(stats_field<A>(number) + row); };
+    return RowStats<decltype(field(0))>{field(0), field(1), field(2), field(3), field(4), field(5)};
+  }
+  template <class A>
+  ADAMIX_SHARED RowStats<A> stats_of(int64_t row) const {
+    return load_stats<A>(row, [](const A* value) { return *value; });
+  }
+
+  // The loss of a row, or a vector of rows, against one smoothed label.
+  template <class A, class F>
+  ADAMIX_SHARED F label_loss(F logit, F weight, const RowStats<F>& row) const {
+    return weighted<F>(static_cast<A>(targets.peak_share) * weight, row.max - logit + row.log_sum) +
+           weighted<F>(F{} + static_cast<A>(targets.floor_share), row.uniform_loss);
   }
 };
 
 struct CrossEntropyArgs : CrossEntropyInputs {
-  void* loss;   // (rows,), or one value when reduced
-  void* stats;  // rows + 1 RowStats; the last holds the reduced loss and its denominator
+  void* loss;  // (rows,), or one value when reduced
 
-  // `log_sum` is the log of sums.exp_sum.
-  template <class T, class A = Acc<T>>
-  ADAMIX_SHARED void finish_row(const RowTerms<A>& terms, const RowSums<A>& sums, A log_sum) const {
-    const A uniform_loss = sums.gap + weighted(sums.total_weight, log_sum);
-    RowStats<A> result{sums.max, log_sum, uniform_loss, sums.total_weight, 0, 0};
-    if (dense()) result.loss = uniform_loss, result.count = sums.total_weight;
-    for (int64_t j = 0; j < terms.count(); ++j) {
-      const int64_t label = terms.label(j);
-      const A weight = terms.weight(j);
-      if (label == kIgnored || weight == 0) continue;
-      result.loss += weight * label_loss<T>(terms, label, result);
-      result.count += weight * weight_of<A>(terms, label);
-    }
-    static_cast<RowStats<A>*>(stats)[terms.row] = result;
+  // Before any term. `log_sum` is the log of sums.exp_sum.
+  template <class F>
+  ADAMIX_SHARED RowStats<F> start_row(const RowSums<F>& sums, F log_sum) const {
+    const F uniform_loss = sums.gap + weighted(sums.total_weight, log_sum);
+    return {sums.max,
+            log_sum,
+            uniform_loss,
+            sums.total_weight,
+            dense() ? uniform_loss : F{},
+            dense() ? sums.total_weight : F{}};
+  }
+
+  // `logit` and `weight` are those of the term's class.
+  template <class A, class F>
+  ADAMIX_SHARED void add_term(RowStats<F>& row, F share, F logit, F weight) const {
+    row.loss += weighted(share, label_loss<A>(logit, weight, row));
+    row.count += weighted(share, weight);
+  }
+
+  // store(address, value) writes a value, or a vector of them.
+  template <class A, class F, class Store>
+  ADAMIX_SHARED void finish_row(int64_t row, const RowStats<F>& of, Store store) const {
+    const F fields[] = {of.max, of.log_sum, of.uniform_loss, of.total_weight, of.loss, of.count};
+    ADAMIX_UNROLL
+    for (int i = 0; i < kStatsFields; ++i) store(stats_field<A>(i) + row, fields[i]);
     if (reduction != Reduction::None) return;
-    static_cast<A*>(loss)[terms.row] = result.loss;
-    if (terms.row == 0) static_cast<RowStats<A>*>(stats)[targets.rows()] = {};
+    store(static_cast<A*>(loss) + row, of.loss);
+    if (row == 0) store_batch<A>(0, 0);
   }
 
   template <class A>
@@ -91,8 +106,15 @@ struct CrossEntropyArgs : CrossEntropyInputs {
     if (reduction == Reduction::RowMean) count = static_cast<double>(targets.rows());
     if (reduction != Reduction::Sum) total = count == 0 ? 0 : total / count;
     *static_cast<A*>(loss) = static_cast<A>(total);
-    static_cast<RowStats<A>*>(stats)[targets.rows()] = {
-        0, 0, 0, 0, static_cast<A>(total), static_cast<A>(count)};
+    store_batch<A>(static_cast<A>(total), static_cast<A>(count));
+  }
+
+ private:
+  template <class A>
+  ADAMIX_SHARED void store_batch(A total, A count) const {
+    for (int i = 0; i < kStatsFields; ++i) {
+      stats_field<A>(i)[targets.rows()] = i == kLossField ? total : i == kCountField ? count : 0;
+    }
   }
 };
 
@@ -113,31 +135,29 @@ struct RowGradient {
 };
 
 struct CrossEntropyBackwardArgs : CrossEntropyInputs {
-  const void* grad;  // as the loss
-  const void* stats;
+  const void* grad;    // as the loss
   Scores grad_logits;  // dense and in the logits' order, or null
   void* grad_weights;  // (rows, fold) in the accumulation type, or null
 
-  template <class A>
-  ADAMIX_SHARED const RowStats<A>& stats_of(int64_t row) const {
-    return static_cast<const RowStats<A>*>(stats)[row];
-  }
   template <class T>
   ADAMIX_SHARED T* out(Place place, int64_t label = 0) const {
     return const_cast<T*>(grad_logits.at<T>(place, label));
   }
 
-  template <class A>
-  ADAMIX_SHARED RowGradient<A> row_gradient(const RowTerms<A>& terms) const {
-    const RowStats<A>& own = stats_of<A>(terms.row);
-    A scale = static_cast<const A*>(grad)[reduction == Reduction::None ? terms.row : 0];
+  // Of a row or a vector of rows, as load(address) gives. `floor` is the terms' floor_mass.
+  template <class A, class F, class Load>
+  ADAMIX_SHARED RowGradient<F> row_gradient(int64_t row, F floor, Load load) const {
+    const RowStats<F> own = load_stats<A>(row, load);
+    const A* given = static_cast<const A*>(grad);
+    A scale = *given;
     if (reduction == Reduction::Mean || reduction == Reduction::RowMean) {
-      const A count = stats_of<A>(targets.rows()).count;
+      const A count = stats_field<A>(kCountField)[targets.rows()];
       scale = count == 0 ? 0 : scale / count;
     }
-    const A floor = dense() ? 1 : terms.floor_mass();
-    const A mass = static_cast<A>(targets.peak_share) * own.count + floor * own.total_weight;
-    return {own.max, own.log_sum, scale, mass, floor};
+    if (dense()) floor = F{} + 1;
+    const F mass = static_cast<A>(targets.peak_share) * own.count + floor * own.total_weight;
+    return {own.max, own.log_sum, reduction == Reduction::None ? load(given + row) : F{} + scale,
+            mass, floor};
   }
 
   // Overwrites a labelled class, which the pass over all classes wrote as if it had no peak.
@@ -153,7 +173,8 @@ struct CrossEntropyBackwardArgs : CrossEntropyInputs {
     const int64_t label = terms.label(j);
     A slope = 0;
     if (label != kIgnored && terms.follows_weights()) {
-      slope = label_loss<T>(terms, label, stats_of<A>(terms.row));
+      slope = label_loss<A>(static_cast<A>(*logits.at<T>(terms, label)), weight_of<A>(terms, label),
+                            stats_of<A>(terms.row));
       // A masked class without mass has no loss, so its infinite slope is left out too.
       if (terms.weight(j) == 0 && !(slope - slope == 0)) slope = 0;
       if (reduction == Reduction::Mean) {

@@ -13,6 +13,18 @@ struct Place {
   int64_t row, sample, position;
 };
 
+// A value for each class at each place. A stride of 0 repeats them.
+struct Scores {
+  const void* data = nullptr;
+  int64_t sample_stride = 0, position_stride = 0, class_stride = 0;
+
+  template <class T>
+  ADAMIX_SHARED const T* at(Place place, int64_t label = 0) const {
+    return static_cast<const T*>(data) + place.sample * sample_stride +
+           place.position * position_stride + label * class_stride;
+  }
+};
+
 struct Targets {
   Ints labels;  // (plan.sources, positions)
   Plan plan;
@@ -26,6 +38,10 @@ struct Targets {
   ADAMIX_SHARED int64_t rows() const { return plan.rows * positions; }
   ADAMIX_SHARED Place place(int64_t row) const {
     return positions == 1 ? Place{row, row, 0} : Place{row, row / positions, row % positions};
+  }
+  ADAMIX_SHARED Place after(Place place) const {
+    const bool last = place.position + 1 == positions;
+    return {place.row + 1, place.sample + last, last ? 0 : place.position + 1};
   }
 };
 

@@ -2,10 +2,8 @@
 #pragma once
 
 #include <array>
-#include <span>
-#include <vector>
 
-#include "cpu/simd.h"
+#include "cpu/streaming.h"
 
 namespace adamix {
 
@@ -25,68 +23,92 @@ struct Term {
   Acc<T> weight;
 };
 
-// out = the sum of `count` terms, of which term(j) gives the jth. Those of weight 0 are not read.
+// The terms stay in registers.
+template <class T, size_t Count>
+ADAMIX_SHARED void blend_few(T* out, int64_t length, bool streaming,
+                             const std::array<Term<T>, Count> terms) {
+  write_vectors(out, length, streaming, [=](int64_t at, auto lanes) {
+    Vec<T> sum{};
+    if constexpr (Count > 0) sum = terms[0].weight * load(terms[0].values + at, lanes);
+    ADAMIX_UNROLL
+    for (size_t j = 1; j < Count; ++j) sum += terms[j].weight * load(terms[j].values + at, lanes);
+    return encode<T>(sum);
+  });
+}
+
+// Sums vectors from `at` on, of which the last has `lanes`. Together they hide each one's latency.
+template <int Sums, class T, class Lanes, class TermAt>
+ADAMIX_SHARED void blend_vectors(T* out, int64_t at, Lanes lanes, int64_t count, TermAt term_at) {
+  constexpr int kLast = Sums - 1;
+  Vec<T> sums[Sums] = {};
+  for (int64_t j = 0; j < count; ++j) {
+    const auto [values, weight] = term_at(j);
+    if (weight == 0) continue;
+    ADAMIX_UNROLL
+    for (int i = 0; i < kLast; ++i) sums[i] += weight * load(values + at + i * kLanes<T>);
+    sums[kLast] += weight * load(values + at + kLast * kLanes<T>, lanes);
+  }
+  ADAMIX_UNROLL
+  for (int i = 0; i < kLast; ++i) store(out + at + i * kLanes<T>, sums[i]);
+  store(out + at + kLast * kLanes<T>, sums[kLast], lanes);
+}
+
 template <class T>
-class Blender {
- public:
-  template <class Count, class TermAt>
-  ADAMIX_SHARED void operator()(T* out, int64_t length, Count count, TermAt term) {
-    if constexpr (!std::is_integral_v<Count>) {
-      std::array<Term<T>, Count::value> terms;
-      bool all_count = true;
-      ADAMIX_UNROLL
-      for (size_t j = 0; j < Count::value; ++j) {
-        terms[j] = term(j);
-        all_count &= terms[j].weight != 0;
-      }
-      if (all_count) [[likely]]
-        return few(out, length, terms);
-    }
-    terms_.resize(count);
-    size_t kept = 0;
-    for (int64_t j = 0; j < count; ++j) {
-      terms_[kept] = term(j);
-      kept += terms_[kept].weight != 0;
-    }
-    if (kept == 1) return few(out, length, std::array{terms_[0]});
-    many(out, length, {terms_.data(), kept});
-  }
+constexpr int64_t kShortRow = 4 * kLanes<T>;
 
- private:
-  // The terms stay in registers.
-  template <size_t Count>
-  static ADAMIX_SHARED void few(T* out, int64_t length, const std::array<Term<T>, Count> terms) {
-    for_each_vector<T>(length, [=](int64_t at, auto lanes) {
-      Vec<T> sum = terms[0].weight * load(terms[0].values + at, lanes);
-      ADAMIX_UNROLL
-      for (size_t j = 1; j < Count; ++j) sum += terms[j].weight * load(terms[j].values + at, lanes);
-      store(out + at, sum, lanes);
+// Calls body(vectors, lanes of the last) for up to kShortRow elements, with `vectors` a constant.
+template <class T, class Body>
+ADAMIX_SHARED void with_vectors(int64_t length, Body body) {
+  const int64_t vectors = ceil_div(length, kLanes<T>);
+  with_count(vectors, [&](auto count) {
+    if constexpr (!std::is_integral_v<decltype(count)>) {
+      body(count, static_cast<int>(length - (vectors - 1) * kLanes<T>));
+    }
+  });
+}
+
+template <class T, class TermAt>
+[[gnu::noinline]] void blend_any(T* out, int64_t length, bool streaming, int64_t count,
+                                 const TermAt term) {
+  // An unused source has no term, and an unmixed row has one.
+  std::array<Term<T>, 1> only{};
+  int kept = 0;
+  for (int64_t j = 0; j < count && kept < 2; ++j) {
+    if (term(j).weight != 0) only[0] = term(j), ++kept;
+  }
+  if (kept == 0) return blend_few(out, length, streaming, std::array<Term<T>, 0>{});
+  if (kept == 1) return blend_few(out, length, streaming, only);
+  int64_t done = 0;
+  for (; done + 2 * kShortRow<T> <= length; done += 2 * kShortRow<T>) {
+    blend_vectors<8>(out, done, Whole{}, count, term);
+  }
+  for (; done < length; done += kShortRow<T>) {
+    with_vectors<T>(smaller(kShortRow<T>, length - done), [&](auto vectors, int lanes) {
+      blend_vectors<decltype(vectors)::value>(out, done, lanes, count, term);
     });
   }
+}
 
-  // Several sums at once hide the latency of each one's chain.
-  static void many(T* out, int64_t length, std::span<const Term<T>> terms) {
-    constexpr int kSums = 8;
-    int64_t done = 0;
-    for (; done + kSums * kLanes<T> <= length; done += kSums * kLanes<T>) {
-      Vec<T> sums[kSums] = {};
-      for (const Term<T> term : terms) {
-        ADAMIX_UNROLL
-        for (int i = 0; i < kSums; ++i) {
-          sums[i] += term.weight * load(term.values + done + i * kLanes<T>);
-        }
-      }
-      ADAMIX_UNROLL
-      for (int i = 0; i < kSums; ++i) store(out + done + i * kLanes<T>, sums[i]);
+// out = the sum of `count` terms, of which term(j) gives the jth. Those of weight 0 are not read.
+// `out` may be where a term lies.
+template <class T, class Count, class TermAt>
+ADAMIX_SHARED void blend(T* out, int64_t length, bool streaming, Count count, TermAt term) {
+  if constexpr (!std::is_integral_v<Count>) {
+    std::array<Term<T>, Count::value> terms;
+    bool all_count = true;
+    ADAMIX_UNROLL
+    for (size_t j = 0; j < Count::value; ++j) {
+      terms[j] = term(j);
+      all_count &= terms[j].weight != 0;
     }
-    for_each_vector<T>(length - done, [&](int64_t at, auto lanes) {
-      Vec<T> sum{};
-      for (const Term<T> term : terms) sum += term.weight * load(term.values + done + at, lanes);
-      store(out + done + at, sum, lanes);
-    });
+    if (all_count) [[likely]] {
+      return blend_few(out, length, streaming, terms);
+    }
+    const auto copies = terms;  // so that the terms themselves never leave their registers
+    return blend_any(out, length, streaming, count,
+                     [at = copies.data()](int64_t j) { return at[j]; });
   }
-
-  std::vector<Term<T>> terms_;
-};
+  blend_any(out, length, streaming, count, term);
+}
 
 }  // namespace adamix

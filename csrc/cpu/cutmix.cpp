@@ -1,26 +1,8 @@
 #include "cpu/mix.h"
+#include "cpu/spans.h"
 
 namespace adamix::kernels {
 namespace {
-
-// Calls visit(offset in the strip, count) for each line's part in both the box and the strip.
-template <class Visit>
-ADAMIX_SHARED void for_each_span(const Boxes& boxes, Box box, Strip strip, Visit visit) {
-  const int64_t length = boxes.line_length(), plane_length = length * boxes.height.size;
-  const Voxel first = boxes.voxel(static_cast<uint32_t>(strip.begin));
-  uint32_t plane = first.plane, skipped = first.line;
-  for (int64_t start = -(first.line * length + first.element); start < strip.length;
-       start += plane_length, skipped = 0, plane = plane + 1 == boxes.depth.size ? 0 : plane + 1) {
-    if (!box.planes.holds(plane)) continue;
-    for (int64_t y = larger(box.lines.begin, skipped); y < box.lines.end; ++y) {
-      const int64_t line = start + y * length;
-      if (line >= strip.length) return;
-      const int64_t from = larger<int64_t>(line + box.elements.begin, 0),
-                    to = smaller(line + box.elements.end, strip.length);
-      if (from < to) visit(from, to - from);
-    }
-  }
-}
 
 // Spans are often shorter than a call of memcpy pays for.
 template <class T>
@@ -50,9 +32,10 @@ void paste_rows(const CutMixArgs args, const Block<T> block) {
       return args.x.row<T>(args.plan.index[2 * row + j]) + strip.begin;
     };
     if (box.empty()) {
-      blend_rows<T>(args, {strip, block.tour, stop, stop + 1, block.out, block.stride});
+      blend_rows<T>(args, Block<T>::of_one(strip, row, block.row(row), block.streaming));
       continue;
     }
+    // Streaming gains nothing here: the box would have to go in first, through a buffer.
     if (!only_box_changes(args, row, box)) std::copy_n(source(0), strip.length, block.row(row));
     copy_box(args.boxes, box, strip, source(1), block.row(row));
   }
@@ -113,7 +96,6 @@ void cutmix(const CutMixArgs& args, Host& host) {
 void cutmix_backward(const CutMixBackwardArgs& args, Host& host) {
   const Uses uses(args.plan, host);
   dispatch_floating(args.dtype, [&]<class T>(T) {
-    fault_in(host, args.grad_x, args.plan.sources * args.length * sizeof(T));
     // Narrow strips keep the sums in L1.
     Strips(args.length, 4096)
         .for_each(host, args.plan.sources, 3, [&](Strip strip, int64_t begin, int64_t end) {

@@ -5,27 +5,16 @@ namespace {
 
 template <class T>
 ADAMIX_SHARED Acc<T> dot(const T* a, const T* b, int64_t length) {
-  constexpr int kSums = 4;
-  Vec<T> sums[kSums] = {};
-  int64_t done = 0;
-  for (; done + kSums * kLanes<T> <= length; done += kSums * kLanes<T>) {
-    ADAMIX_UNROLL
-    for (int i = 0; i < kSums; ++i) {
-      sums[i] += load(a + done + i * kLanes<T>) * load(b + done + i * kLanes<T>);
-    }
-  }
-  Vec<T> sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
-  for_each_vector<T>(length - done, [&](int64_t at, auto lanes) {
-    sum += load(a + done + at, lanes) * load(b + done + at, lanes);
-  });
-  return sum_lanes(sum);
+  return sum_vectors<T>(
+      length, [=](int64_t at, auto lanes) { return load(a + at, lanes) * load(b + at, lanes); });
 }
 
 // Both gradients in one pass over the source rows. `dots` is (strips, entries), or null.
 template <class T>
 void backward_sources(const MixBackwardArgs args, const Uses uses, Tour tour, Strip strip,
                       int64_t begin, int64_t end, Acc<T>* dots) {
-  Blender<T> blend;
+  const bool streaming =
+      worth_streaming((args.plan.sources + args.plan.rows) * args.length * sizeof(T));
   for (int64_t stop = begin; stop < end; ++stop) {
     const int64_t source = tour[stop];
     const auto own = uses.of(source);
@@ -34,7 +23,7 @@ void backward_sources(const MixBackwardArgs args, const Uses uses, Tour tour, St
                      args.plan.weight<Acc<T>>(own[j].entry)};
     };
     T* out = static_cast<T*>(args.grad_x) + source * args.length + strip.begin;
-    with_count(own.size(), [&](auto count) { blend(out, strip.length, count, term); });
+    with_count(own.size(), [&](auto count) { blend(out, strip.length, streaming, count, term); });
     for (size_t j = 0; dots && j < own.size(); ++j) {
       dots[strip.number * args.plan.entries() + own[j].entry] =
           dot(term(j).values, args.x.row<T>(source) + strip.begin, strip.length);
@@ -45,11 +34,10 @@ void backward_sources(const MixBackwardArgs args, const Uses uses, Tour tour, St
 template <class T>
 void backward_by_source(const MixBackwardArgs& args, Host& host, Strips strips, Acc<T>* dots) {
   const Uses uses(args.plan, host);
-  const Tour tour(args.plan, args.length * sizeof(T), host);
-  fault_in(host, args.grad_x, args.plan.sources * args.length * sizeof(T));
+  const auto stops = Tour::along_cycles(args.plan, args.length * sizeof(T));
   const int64_t cost = 1 + 2 * args.plan.entries() / args.plan.sources;
   strips.for_each(host, args.plan.sources, cost, [&](Strip strip, int64_t begin, int64_t end) {
-    backward_sources<T>(args, uses, tour, strip, begin, end, dots);
+    backward_sources<T>(args, uses, Tour(stops), strip, begin, end, dots);
   });
 }
 

@@ -8,43 +8,9 @@
 
 #include "cpu/blend.h"
 #include "cpu/strips.h"
+#include "cpu/tour.h"
 
 namespace adamix {
-
-// Walking down a strip, all threads would fault on the same fresh huge pages, and each would
-// zero them. So share the faults out first. `out` must be about to be overwritten.
-inline void fault_in(Host& host, void* out, int64_t bytes) {
-  constexpr int64_t kHugePage = 2 << 20;
-  if (bytes < 8 * kHugePage) return;
-  parallel(host, ceil_div(bytes, kHugePage), kHugePage, [=](int64_t begin, int64_t end) {
-    for (int64_t page = begin; page < end; ++page) static_cast<char*>(out)[page * kHugePage] = 0;
-  });
-}
-
-// The order in which to visit rows. Where a batch is mixed with itself, a row is followed by its
-// partner, which is then still in L1: each source comes from memory about once.
-class Tour {
- public:
-  Tour() = default;
-  Tour(const Plan& plan, int64_t row_bytes, Host& host) {
-    // Short rows, and batches that fit in cache, are better streamed in their own order.
-    const bool large = row_bytes >= 8 << 10 && row_bytes * plan.rows >= 4 << 20;
-    if (!large || plan.rows != plan.sources || plan.fold < 2) return;
-    std::vector<char> seen(plan.rows);
-    rows_ = host.scratch<int64_t>(plan.rows);
-    for (int64_t start = 0, stop = 0; start < plan.rows; ++start) {
-      for (int64_t row = start; !seen[row]; row = plan.index[row * plan.fold + 1]) {
-        seen[row] = true;
-        rows_[stop++] = row;
-      }
-    }
-  }
-
-  int64_t operator[](int64_t stop) const { return rows_ ? rows_[stop] : stop; }
-
- private:
-  int64_t* rows_ = nullptr;
-};
 
 // Narrow strips find their partners in L1. Pairs from a batch that outgrows the cache gain more
 // from long streams, and their Tour needs only two rows at hand.
@@ -63,52 +29,96 @@ struct Block {
   int64_t begin, end;  // stops of the tour
   T* out;
   int64_t stride;
+  bool streaming;
 
+  static Block of_one(Strip strip, int64_t row, T* out, bool streaming = false) {
+    return {strip, {}, row, row + 1, out, 0, streaming};
+  }
   T* row(int64_t r) const { return out + r * stride; }
 };
+
+// Rows of a few vectors, where each instruction spent on a row counts. Reading the low word of an
+// index serves both of its types.
+template <class T, int Vectors>
+[[gnu::noinline]] void blend_short_rows(const MixArgs& args, const Block<T>& block, int lanes) {
+  constexpr int64_t kEntriesAhead = 16;
+  const int64_t fold = args.plan.fold, step = args.plan.index.wide ? 2 : 1;
+  const int64_t x_stride = args.x.stride, out_stride = block.stride;
+  const T* x = args.x.row<T>(0) + block.strip.begin;
+  const auto* index =
+      static_cast<const uint32_t*>(args.plan.index.data) + block.begin * fold * step;
+  const auto* weights = static_cast<const Acc<T>*>(args.plan.weights) + block.begin * fold;
+  T* out = block.row(block.begin);
+  for (int64_t left = (block.end - block.begin) * fold; left > 0; left -= fold) {
+    // No hardware prefetcher follows a plan.
+    const int64_t ahead = left > kEntriesAhead + fold ? kEntriesAhead : 0;
+    blend_vectors<Vectors>(out, 0, lanes, fold, [=](int64_t j) {
+      const auto* next = reinterpret_cast<const char*>(x + index[(j + ahead) * step] * x_stride);
+      ADAMIX_UNROLL
+      for (size_t at = 0; at <= Vectors * sizeof(Stored<T>); at += 64)
+        __builtin_prefetch(next + at);
+      return Term<T>{x + index[j * step] * x_stride, weights[j]};
+    });
+    out += out_stride, index += fold * step, weights += fold;
+  }
+}
 
 // The arguments come by value, so that the stores can't alias them.
 template <class T>
 void blend_rows(const MixArgs args, const Block<T> block) {
   const Plan plan = args.plan;
+  const int64_t length = block.strip.length;
+  if (args.length <= kShortRow<T> && plan.sources <= UINT32_MAX) {  // which never have a tour
+    return with_vectors<T>(length, [&](auto vectors, int lanes) {
+      blend_short_rows<T, decltype(vectors)::value>(args, block, lanes);
+    });
+  }
   const Rows x{args.x.row<T>(0) + block.strip.begin, args.x.stride};
-  Blender<T> blend;
-  with_count(plan.fold, [=, &blend](auto fold) __attribute__((noinline)) {
+  with_count(plan.fold, [=](auto fold) __attribute__((noinline)) {
     for (int64_t stop = block.begin; stop < block.end; ++stop) {
       const int64_t row = block.tour[stop];
-      blend(block.row(row), block.strip.length, fold, [=](int64_t j) {
+      blend(block.row(row), length, block.streaming, fold, [=](int64_t j) {
         return Term<T>{x.row<T>(plan.index[row * fold + j]), plan.weight<Acc<T>>(row * fold + j)};
       });
     }
   });
 }
 
-// Calls write(block) for all of the output. In place, a thread stages a strip of all rows, and then
-// commit(row, strip, staged, out) moves each row's.
+// Each thread takes a range of columns, and goes through all steps for each strip of it.
 template <class T, class Write, class Commit>
-void write_rows(const MixArgs& args, Host& host, Write write, Commit commit) {
-  const int64_t rows = args.plan.rows;
-  T* out = static_cast<T*>(args.out);
-  if (!args.in_place()) {
-    const auto strips = strips_for<T>(args.plan, args.length);
-    const Tour tour(args.plan, args.length * sizeof(T), host);
-    fault_in(host, out, rows * args.length * sizeof(T));
-    return strips.for_each(
-        host, rows, args.plan.fold, [&](Strip strip, int64_t begin, int64_t end) {
-          write(Block<T>{strip, tour, begin, end, out + strip.begin, args.length});
-        });
-  }
-  const Strips strips(args.length, larger<int64_t>((256 << 10) / rows, 1024) / sizeof(T));
-  parallel(host, strips.count(), rows * strips.width(), [&](int64_t begin, int64_t end) {
-    const auto staged = std::make_unique_for_overwrite<T[]>(rows * strips.width());
-    for (int64_t number = begin; number < end; ++number) {
-      const Block<T> block{strips[number], {}, 0, rows, staged.get(), strips.width()};
-      write(block);
-      for (int64_t row = 0; row < rows; ++row) {
-        commit(row, block.strip, block.row(row), out + row * args.length + block.strip.begin);
+void overwrite_rows(const MixArgs& args, Host& host, Tour tour, Write write, Commit commit) {
+  constexpr int64_t kUnit = 1024 / sizeof(T), kSlotBytes = 256 << 10, kWidest = 16;
+  const Overwriting order(args.plan, tour);
+  const int64_t units = smaller(larger<int64_t>(kSlotBytes / 1024 / (order.slots + 1), 1), kWidest);
+  const int64_t width = smaller(units * kUnit, args.length);
+  const int64_t cost = args.plan.entries() * kUnit;
+  parallel(host, ceil_div(args.length, kUnit), cost, [&](int64_t first, int64_t last) {
+    const auto slots = std::make_unique_for_overwrite<T[]>(order.slots * width);
+    const int64_t end = smaller(last * kUnit, args.length);
+    for (int64_t begin = first * kUnit; begin < end; begin += width) {
+      const Strip strip{0, begin, smaller(width, end - begin)};
+      for (const auto [row, slot, commits] : order.steps) {
+        T* own = static_cast<T*>(args.out) + row * args.length + begin;
+        T* to = slot < 0 ? own : slots.get() + slot * width;
+        commits ? commit(row, strip, to, own) : write(Block<T>::of_one(strip, row, to));
       }
     }
   });
+}
+
+// Calls write(block) for all of the output. In place, commit(row, strip, staged, out) moves a
+// result that had to wait.
+template <class T, class Write, class Commit>
+void write_rows(const MixArgs& args, Host& host, Write write, Commit commit) {
+  const int64_t rows = args.plan.rows, bytes = rows * args.length * sizeof(T);
+  const auto stops = Tour::along_cycles(args.plan, args.length * sizeof(T));
+  if (args.in_place()) return overwrite_rows<T>(args, host, Tour(stops), write, commit);
+  T* out = static_cast<T*>(args.out);
+  strips_for<T>(args.plan, args.length)
+      .for_each(host, rows, args.plan.fold, [&](Strip strip, int64_t begin, int64_t end) {
+        write(Block<T>{strip, Tour(stops), begin, end, out + strip.begin, args.length,
+                       worth_streaming(2 * bytes)});
+      });
 }
 
 // The entries of a plan, grouped by source row with a counting sort.

@@ -1,9 +1,14 @@
+#include <numeric>
+
+#include "cpu/peaks.h"
 #include "cpu/planar_loss.h"
 
 namespace adamix::kernels {
 namespace {
 
-int64_t row_cost(const Targets& targets) { return 2 * targets.classes + 64 * targets.plan.fold; }
+int64_t row_cost(const Targets& targets) {
+  return 2 * targets.classes + 32 + 8 * targets.plan.fold;
+}
 
 // Zero in the lanes past the row's end.
 template <class A, class Count>
@@ -52,28 +57,33 @@ ADAMIX_SHARED RowSums<A> row_sums(const CrossEntropyArgs& args, Place place, A m
 // A short row is one long chain of latencies, so several rows go through each pass together.
 template <class T, bool Smoothed>
 void forward_rows(const CrossEntropyArgs args, int64_t begin, int64_t end) {
+  using A = Acc<T>;
   constexpr int64_t kMostRows = 32;
   const int64_t classes = args.targets.classes,
                 together = smaller(ceil_div(2048, classes), kMostRows);
-  for (int64_t first = begin; first < end; first += together) {
-    const int64_t count = smaller(together, end - first);
-    Place places[kMostRows];
-    RowSums<Acc<T>> sums[kMostRows];
-    Acc<T> logs[kMostRows] = {};
-    for (int64_t i = 0; i < count; ++i) {
-      places[i] = args.targets.place(first + i);
-      sums[i].max = row_max(args.logits.at<T>(places[i]), classes);
+  TileTerms<A> tile(args.targets, end - begin);
+  RowSums<Vec<T>> sums[kTileRows / kLanes<T>];
+  for (int64_t first = begin; first < end; first += tile.length) {
+    tile.load(args.targets.place(first), end - first);
+    sums[(tile.length - 1) / kLanes<T>] = RowSums<Vec<T>>{};
+    Place next = tile.first;
+    for (int64_t done = 0; done < tile.length; done += together) {
+      const int64_t count = smaller(together, tile.length - done);
+      Place places[kMostRows];
+      A maxima[kMostRows];
+      for (int64_t i = 0; i < count; ++i, next = args.targets.after(next)) {
+        places[i] = next;
+        maxima[i] = row_max(args.logits.at<T>(next), classes);
+      }
+      for (int64_t i = 0; i < count; ++i) {
+        const auto [max, exp_sum, gap, weight] = row_sums<T, Smoothed>(args, places[i], maxima[i]);
+        auto& to = sums[(done + i) / kLanes<T>];
+        const size_t at = done + i;
+        lane(to.max, at) = max, lane(to.exp_sum, at) = exp_sum;
+        lane(to.gap, at) = gap, lane(to.total_weight, at) = weight;
+      }
     }
-    for (int64_t i = 0; i < count; ++i) {
-      sums[i] = row_sums<T, Smoothed>(args, places[i], sums[i].max);
-      logs[i] = sums[i].exp_sum;
-    }
-    for (int64_t i = 0; i < count; i += kLanes<T>) {
-      store(logs + i, VectorMath::log_of_sum(load(logs + i)));
-    }
-    for (int64_t i = 0; i < count; ++i) {
-      args.finish_row<T>(RowTerms<Acc<T>>(args.targets, places[i]), sums[i], logs[i]);
-    }
+    finish_tile<T>(args, tile, sums);
   }
 }
 
@@ -81,32 +91,66 @@ template <class T>
 void backward_rows(const CrossEntropyBackwardArgs args, int64_t begin, int64_t end) {
   using A = Acc<T>;
   const Targets& targets = args.targets;
+  TileTerms<A> tile(targets, end - begin);
   Peaks<A> peaks(targets);
-  for (int64_t row = begin; row < end; ++row) {
-    const RowTerms<A> terms(targets, row);
-    const RowGradient<A> gradient = args.row_gradient(terms);
-    for (int64_t j = 0; args.grad_weights && j < terms.count(); ++j) {
-      args.write_weight<T>(terms, j, gradient.scale);
+  // A peak that follows streamed stores must wait for memory, which only a long row pays for.
+  const bool streaming = streams_gradient<T>(targets) && targets.classes * sizeof(T) >= 16 << 10;
+  for (int64_t first = begin; first < end; first += tile.length) {
+    tile.load(targets.place(first), end - first);
+    const TileGradients<T> gradients(args, tile);
+    Place place = tile.first;
+    for (int64_t i = 0; args.grad_logits.data && i < tile.length;
+         ++i, place = targets.after(place)) {
+      const RowGradient<A> gradient = gradients[i];
+      const TileRow<A> terms = tile[i];
+      const T* logits = args.logits.at<T>(place);
+      const A* class_weight = args.class_weight.at<A>(place);
+      write_vectors(args.out<T>(place), targets.classes, streaming, [=](int64_t at, auto lanes) {
+        const Vec<T> weight = class_weight ? load(class_weight + at, lanes) : Vec<T>{} + 1;
+        return encode<T>(gradient.template at<VectorMath>(load(logits + at, lanes), weight));
+      });
+      peaks.for_each(
+          terms, [&](int64_t label, A mass) { args.write_peak<T>(place, label, mass, gradient); });
     }
-    if (!args.grad_logits.data) continue;
-    const T* logits = args.logits.at<T>(terms);
-    const A* class_weight = args.class_weight.at<A>(terms);
-    T* out = args.out<T>(terms);
-    const auto write = [=](int64_t at, auto lanes, Vec<T> peak) {
-      const Vec<T> weight = class_weights(class_weight, at, lanes);
-      store(out + at, gradient.template at<VectorMath>(load(logits + at, lanes), weight, peak),
-            lanes);
-    };
-    if (peaks.few() && !args.dense()) {
-      for_each_vector<T>(targets.classes,
-                         [&](int64_t at, auto lanes) { write(at, lanes, peaks.at(terms, at)); });
-      continue;
-    }
-    for_each_vector<T>(targets.classes,
-                       [&](int64_t at, auto lanes) { write(at, lanes, Vec<T>{}); });
-    peaks.for_each(
-        terms, [&](int64_t label, A mass) { args.write_peak<T>(terms, label, mass, gradient); });
   }
+}
+
+// Calls body(tile, logits, class weights, any transposed copy) with the scores in planes.
+template <class T, class Body>
+void for_each_tile_in_planes(const CrossEntropyInputs& args, Host& host, Body body) {
+  using A = Acc<T>;
+  const Targets& targets = args.targets;
+  if (args.planar()) {
+    return for_each_plane_tile<A>(targets, host, [&](const TileTerms<A>& tile) {
+      body(tile, Planes<T>::of(args.logits, tile.first),
+           Planes<A>::of(args.class_weight, tile.first), nullptr);
+    });
+  }
+  parallel(host, targets.rows(), row_cost(targets), [&](int64_t begin, int64_t end) {
+    TileTerms<A> tile(targets, smaller(end - begin, Transposed<T>::kRows));
+    Transposed<T> logits;
+    Transposed<A> weights;
+    for (int64_t first = begin; first < end; first += tile.length) {
+      tile.load(targets.place(first), end - first);
+      body(tile, logits.read(args.logits, targets, tile),
+           weights.read(args.class_weight, targets, tile), &logits);
+    }
+  });
+}
+
+bool takes_planes(const CrossEntropyInputs& args) {
+  return args.planar() || args.targets.classes <= Transposed<float>::kMostClasses;
+}
+
+template <class A>
+double sum_of(const A* values, int64_t count) {
+  constexpr int kSums = 16;
+  double sums[kSums] = {};
+  int64_t at = 0;
+  for (; at + kSums <= count; at += kSums) {
+    for (int i = 0; i < kSums; ++i) sums[i] += values[at + i];
+  }
+  return std::accumulate(values + at, values + count, std::accumulate(sums, sums + kSums, 0.0));
 }
 
 }  // namespace
@@ -115,10 +159,12 @@ void mix_cross_entropy(const CrossEntropyArgs& args, Host& host) {
   const int64_t rows = args.targets.rows();
   dispatch_floating(args.dtype, [&]<class T>(T) {
     using A = Acc<T>;
-    if (args.planar()) {
+    if (takes_planes(args)) {
       const auto forward =
           args.weighs_every_class() ? planar_forward<T, true> : planar_forward<T, false>;
-      for_each_plane_tile(args.targets, host, [&](PlaneTile tile) { forward(args, tile); });
+      for_each_tile_in_planes<T>(args, host, [&](auto& tile, auto logits, auto weights, void*) {
+        forward(args, tile, logits, weights);
+      });
     } else {
       const auto forward =
           args.targets.floor_share == 0 ? forward_rows<T, false> : forward_rows<T, true>;
@@ -126,19 +172,21 @@ void mix_cross_entropy(const CrossEntropyArgs& args, Host& host) {
                [&](int64_t begin, int64_t end) { forward(args, begin, end); });
     }
     if (args.reduction == Reduction::None) return;
-    const auto* stats = static_cast<const RowStats<A>*>(args.stats);
-    double total = 0, count = 0;
-    for (int64_t row = 0; row < rows; ++row) total += stats[row].loss, count += stats[row].count;
-    args.finish_batch<A>(total, count);
+    args.finish_batch<A>(sum_of(args.stats_field<A>(kLossField), rows),
+                         sum_of(args.stats_field<A>(kCountField), rows));
   });
 }
 
 void mix_cross_entropy_backward(const CrossEntropyBackwardArgs& args, Host& host) {
   dispatch_floating(args.dtype, [&]<class T>(T) {
-    if (args.planar()) {
+    if (takes_planes(args)) {
       const auto backward =
-          args.weighs_every_class() ? planar_backward<T, true> : planar_backward<T, false>;
-      return for_each_plane_tile(args.targets, host, [&](PlaneTile tile) { backward(args, tile); });
+          args.class_weight.data ? planar_backward<T, true> : planar_backward<T, false>;
+      return for_each_tile_in_planes<T>(
+          args, host, [&](auto& tile, auto logits, auto weights, Transposed<T>* copy) {
+            backward(args, tile, logits, weights, copy ? copy->planes : args.out<T>(tile.first));
+            if (copy && args.grad_logits.data) copy->write(args.grad_logits, args.targets, tile);
+          });
     }
     parallel(host, args.targets.rows(), row_cost(args.targets),
              [&](int64_t begin, int64_t end) { backward_rows<T>(args, begin, end); });

@@ -111,6 +111,8 @@ void forward_tile(const NoisyCopiesArgs args, Tile& tile) {
   using A = Acc<T>;
   const Noise& noise = args.noise;
   const auto perturb = Perturbation<Vec<T>>::template of<A>(args);
+  const bool streaming =
+      worth_streaming(noise.output_row(noise.copies, 0) * noise.length * sizeof(T));
   for (int64_t copy = noise.original ? -1 : 0; copy < noise.copies; ++copy) {
     if (copy >= 0) tile.draw(copy);
     for (int64_t r = 0; r < tile.rows; ++r) {
@@ -121,11 +123,11 @@ void forward_tile(const NoisyCopiesArgs args, Tile& tile) {
       const A* std_row =
           args.std_tensor.by_column ? args.std_tensor.row<A>(row) + tile.column : nullptr;
       const Vec<T> std = Vec<T>{} + args.row_std<A>(row);
-      for_each_vector<T>(tile.length, [=](int64_t at, auto lanes) {
+      write_vectors(out, tile.length, streaming, [=](int64_t at, auto lanes) {
         const auto bits = read_bytes<Stored<T>>(x + at, lanes, sizeof(T));
-        if (copy < 0) return write_bytes(out + at, bits, lanes, sizeof(T));
+        if (copy < 0) return bits;
         const Vec<T> scale = std_row ? load(std_row + at, lanes) : std;
-        store(out + at, perturb(decode<T>(bits), scale, load_floats<A>(normals + at)), lanes);
+        return encode<T>(perturb(decode<T>(bits), scale, load_floats<A>(normals + at)));
       });
     }
   }
@@ -141,10 +143,9 @@ void sum_copies(const NoisyCopiesBackwardArgs& args, Host& host) {
   const int64_t rows = dense ? 1 : noise.rows, length = noise.length * noise.rows / rows;
   Strips::cached<T>(1, length).for_each(
       host, rows, blocks, [&](Strip strip, int64_t begin, int64_t end) {
-        Blender<T> blend;
         for (int64_t row = begin; row < end; ++row) {
           T* out = static_cast<T*>(args.grad_x) + row * length + strip.begin;
-          blend(out, strip.length, blocks, [&](int64_t block) {
+          blend(out, strip.length, false, blocks, [&](int64_t block) {
             return Term<T>{args.grad.row<T>(block * noise.rows + row) + strip.begin, 1};
           });
         }

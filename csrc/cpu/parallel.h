@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/kernels.h"
+#include "cpu/streaming.h"
 
 namespace adamix {
 
@@ -12,11 +13,11 @@ constexpr int64_t kElementsPerThread = 32768;
 template <class Body>
 void parallel(Host& host, int64_t tasks, int64_t cost, Body body) {
   const int64_t grain = ceil_div(kElementsPerThread, larger<int64_t>(cost, 1));
-  if (tasks <= grain) return body(int64_t{0}, tasks);
-  host.parallel_for(
-      tasks, grain,
-      [](int64_t begin, int64_t end, void* context) { (*static_cast<Body*>(context))(begin, end); },
-      &body);
+  const auto run = [](int64_t begin, int64_t end, void* context) {
+    (*static_cast<Body*>(context))(begin, end);
+    finish_streaming();
+  };
+  tasks <= grain ? run(0, tasks, &body) : host.parallel_for(tasks, grain, run, &body);
 }
 
 // out[i] = the sum over p of partials[p * count + i].

@@ -3,115 +3,81 @@
 
 #include <algorithm>
 
-#include "cpu/parallel.h"
-#include "cpu/peaks.h"
-#include "cpu/vector_math.h"
+#include "cpu/loss_tile.h"
+#include "cpu/planes.h"
 
 namespace adamix {
 
-// Neighbouring positions of one sample. Their state stays in L1, and each plane gives a stretch
-// long enough for the hardware prefetcher.
-struct PlaneTile {
-  static constexpr int64_t kMostPositions = 1024;
-  Place first;
-  int64_t length;
-
-  Place operator[](int64_t at) const { return {first.row + at, first.sample, first.position + at}; }
-};
-
-template <class Body>
+// Calls body(tile) for neighbouring positions of one sample at a time. Their state stays in L1, and
+// each plane gives a stretch long enough for the hardware prefetcher.
+template <class A, class Body>
 void for_each_plane_tile(const Targets& targets, Host& host, Body body) {
-  const int64_t tiles = ceil_div(targets.positions, PlaneTile::kMostPositions);
+  const int64_t tiles = ceil_div(targets.positions, kTileRows);
   const int64_t width = ceil_div(ceil_div(targets.positions, tiles), 16) * 16;
-  const int64_t cost = width * (2 * targets.classes + 64);
+  const int64_t cost = width * (2 * targets.classes + 16);
   parallel(host, targets.plan.rows * tiles, cost, [&](int64_t begin, int64_t end) {
+    TileTerms<A> tile(targets, width);
     for (int64_t task = begin; task < end; ++task) {
       const int64_t sample = task / tiles, position = task % tiles * width;
-      body(PlaneTile{{sample * targets.positions + position, sample, position},
-                     smaller(width, targets.positions - position)});
+      tile.load({sample * targets.positions + position, sample, position},
+                smaller(width, targets.positions - position));
+      body(tile);
     }
   });
 }
 
-// Calls body(first class, count), with the count as a compile-time constant of up to Most.
-template <int Most, class Body>
-ADAMIX_SHARED void for_each_class_batch(int64_t classes, Body body, int64_t first = 0) {
-  for (; first + Most <= classes; first += Most) body(first, std::integral_constant<int, Most>{});
-  if constexpr (Most > 1) for_each_class_batch<Most / 2>(classes, body, first);
-}
-
-template <class A, class Count>
-ADAMIX_SHARED Vec<A> plane_weights(const Scores& weights, Place place, int64_t label, Count lanes) {
-  const A* from = weights.at<A>(place, label);
-  return weights.position_stride ? load(from, lanes) : Vec<A>{} + *from;
-}
-
 template <class T, bool Weighted>
-void planar_forward(const CrossEntropyArgs args, const PlaneTile tile) {
+void planar_forward(const CrossEntropyArgs& args, const TileTerms<Acc<T>>& tile,
+                    const Planes<T> planes, const Planes<Acc<T>> weights) {
   using A = Acc<T>;
   using Sums = RowSums<Vec<T>>;
-  Sums sums[PlaneTile::kMostPositions / kLanes<T>];
-  std::fill_n(sums, ceil_div(tile.length, kLanes<T>), Sums::template empty<A>());
+  const int64_t length = tile.length;
+  Sums sums[kTileRows / kLanes<T>];
+  std::fill_n(sums, ceil_div(length, kLanes<T>), Sums::template empty<A>());
   for_each_class_batch<8>(args.targets.classes, [&](int64_t first, auto batch) {
     constexpr int kCount = decltype(batch)::value;
-    for_each_vector<T>(tile.length, [&](int64_t at, auto lanes) {
+    for_each_vector<T>(length, [&](int64_t at, auto lanes) __attribute__((always_inline)) {
       Vec<T> logits[kCount];
       ADAMIX_UNROLL
-      for (int i = 0; i < kCount; ++i)
-        logits[i] = load(args.logits.at<T>(tile[at], first + i), lanes);
-      sums[at / kLanes<T>].template add<VectorMath, kCount, Weighted>(logits, [&](int i) {
-        return plane_weights<A>(args.class_weight, tile[at], first + i, lanes);
-      });
+      for (int i = 0; i < kCount; ++i) logits[i] = planes.values(first + i, at, lanes);
+      Sums own = sums[at / kLanes<T>];
+      own.template add<VectorMath, kCount, Weighted>(
+          logits, [&](int i) { return weights.repeated(first + i, at, lanes); });
+      sums[at / kLanes<T>] = own;
     });
   });
-  for (int64_t at = 0; at < tile.length; at += kLanes<T>) {
-    const Sums& of = sums[at / kLanes<T>];
-    const Vec<T> log_sum = VectorMath::log_of_sum(of.exp_sum);
-    for (int i = 0; i < smaller<int64_t>(kLanes<T>, tile.length - at); ++i) {
-      args.finish_row<T>(RowTerms<A>(args.targets, tile[at + i]),
-                         {of.max[i], of.exp_sum[i], of.gap[i], of.total_weight[i]}, log_sum[i]);
-    }
-  }
+  finish_tile<T>(args, tile, sums);
 }
 
+// Writes the logits' gradient to `out`, whose planes lie as far apart as theirs.
 template <class T, bool Weighted>
-void planar_backward(const CrossEntropyBackwardArgs args, const PlaneTile tile) {
-  using A = Acc<T>;
-  RowGradient<Vec<T>> gradients[PlaneTile::kMostPositions / kLanes<T>];
-  gradients[(tile.length - 1) / kLanes<T>] = RowGradient<Vec<T>>{};
-  for (int64_t at = 0; at < tile.length; ++at) {
-    const RowTerms<A> terms(args.targets, tile[at]);
-    const RowGradient<A> g = args.row_gradient(terms);
-    auto& to = gradients[at / kLanes<T>];
-    const int i = at % kLanes<T>;
-    to.max[i] = g.max, to.log_sum[i] = g.log_sum;
-    to.scale[i] = g.scale, to.mass[i] = g.mass, to.floor[i] = g.floor;
-    for (int64_t j = 0; args.grad_weights && j < terms.count(); ++j) {
-      args.write_weight<T>(terms, j, g.scale);
-    }
-  }
+void planar_backward(const CrossEntropyBackwardArgs& args, const TileTerms<Acc<T>>& tile,
+                     const Planes<T> planes, const Planes<Acc<T>> weights, T* out) {
+  const TileGradients<T> gradients(args, tile);
   if (!args.grad_logits.data) return;
+  const int64_t stride = planes.stride;
+  const bool streaming = args.planar() && streams_gradient<T>(args.targets) &&
+                         stride * sizeof(T) % 64 == 0 && reinterpret_cast<uintptr_t>(out) % 64 == 0;
   for_each_class_batch<4>(args.targets.classes, [&](int64_t first, auto batch) {
-    for_each_vector<T>(tile.length, [&](int64_t at, auto lanes) {
-      const auto gradient = gradients[at / kLanes<T>];
+    constexpr int kCount = decltype(batch)::value;
+    for_each_vector<T>(tile.length, [&](int64_t at, auto lanes) __attribute__((always_inline)) {
+      const auto peaks = tile.template peaks<kCount>(first, at);
+      const auto gradient = gradients.vectors[at / kLanes<T>];
       ADAMIX_UNROLL
-      for (int i = 0; i < decltype(batch)::value; ++i) {
-        const int64_t label = first + i;
-        const Vec<T> weight =
-            Weighted ? plane_weights<A>(args.class_weight, tile[at], label, lanes) : Vec<T>{} + 1;
-        const Vec<T> logit = load(args.logits.at<T>(tile[at], label), lanes);
-        store(args.out<T>(tile[at], label), gradient.template at<VectorMath>(logit, weight), lanes);
+      for (int i = 0; i < kCount; ++i) {
+        const int64_t offset = (first + i) * stride + at;
+        const Vec<T> weight = Weighted ? weights.repeated(first + i, at, lanes) : Vec<T>{} + 1;
+        const Stored<T> bits = encode<T>(gradient.template at<VectorMath>(
+            planes.values(first + i, at, lanes), weight, peaks[i]));
+        // A narrower vector would leave each of the lines half written for a while.
+        if (std::is_same_v<decltype(lanes), Whole> && sizeof(bits) == 64 && streaming) {
+          stream_bytes(out + offset, bits);
+        } else {
+          write_bytes(out + offset, bits, lanes, sizeof(T));
+        }
       }
     });
   });
-  Peaks<A> peaks(args.targets);
-  for (int64_t at = 0; at < tile.length && !args.dense(); ++at) {
-    const auto& of = gradients[at / kLanes<T>];
-    const int i = at % kLanes<T>;
-    const RowGradient<A> g{of.max[i], of.log_sum[i], of.scale[i], of.mass[i], of.floor[i]};
-    peaks.for_each(RowTerms<A>(args.targets, tile[at]),
-                   [&](int64_t label, A mass) { args.write_peak<T>(tile[at], label, mass, g); });
-  }
 }
 
 }  // namespace adamix

@@ -71,8 +71,9 @@ ADAMIX_SHARED __m256i first_words(int words) {
 template <class V>
 ADAMIX_SHARED V read_bytes(const void* from, int count, int size) {
 #if defined(__AVX512F__)
+  if constexpr (sizeof(V) == 64)
+    return (V)_mm512_maskz_loadu_epi32(_bzhi_u32(~0u, count * size / 4), from);
   const uint64_t mask = _bzhi_u64(~0ull, count * size);
-  if constexpr (sizeof(V) == 64) return (V)_mm512_maskz_loadu_epi8(mask, from);
   if constexpr (sizeof(V) == 32) return (V)_mm256_maskz_loadu_epi8(mask, from);
   if constexpr (sizeof(V) == 16) return (V)_mm_maskz_loadu_epi8(mask, from);
 #elif defined(__AVX2__)
@@ -88,8 +89,10 @@ ADAMIX_SHARED V read_bytes(const void* from, int count, int size) {
 template <class V>
 ADAMIX_SHARED void write_bytes(void* to, V value, int count, int size) {
 #if defined(__AVX512F__)
+  if constexpr (sizeof(V) == 64) {
+    return _mm512_mask_storeu_epi32(to, _bzhi_u32(~0u, count * size / 4), (__m512i)value);
+  }
   const uint64_t mask = _bzhi_u64(~0ull, count * size);
-  if constexpr (sizeof(V) == 64) return _mm512_mask_storeu_epi8(to, mask, (__m512i)value);
   if constexpr (sizeof(V) == 32) return _mm256_mask_storeu_epi8(to, mask, (__m256i)value);
   if constexpr (sizeof(V) == 16) return _mm_mask_storeu_epi8(to, mask, (__m128i)value);
 #endif
@@ -153,7 +156,12 @@ ADAMIX_SHARED Vec<T> decode(Stored<T> bits) {
 template <class T>
 ADAMIX_SHARED Stored<T> encode(Vec<T> value) {
   if constexpr (std::is_same_v<T, uint8_t>) {
+#ifdef __AVX512F__
+    // Both conversions saturate.
+    return (Stored<T>)_mm512_cvtusepi32_epi8(_mm512_cvtps_epu32(larger(Vec<T>{}, value)));
+#else
     return from_words<Stored<T>>((WordVec)rounded_level(value) & 0xFFu);
+#endif
   } else if constexpr (std::is_same_v<T, BFloat16>) {
     const auto bits = (WordVec)value;
     const WordVec nearest_even = (bits + 0x7FFFu + (bits >> 16 & 1u)) >> 16;
@@ -196,6 +204,14 @@ ADAMIX_SHARED V lane_numbers() {
   ADAMIX_UNROLL
   for (unsigned lane = 0; lane < sizeof(V) / sizeof(numbers[0]); ++lane) numbers[lane] = lane;
   return numbers;
+}
+
+// The lane of `vector` that element `at` of a longer array falls in, as plain memory.
+template <class V>
+ADAMIX_SHARED auto& lane(V& vector, size_t at) {
+  using Value = std::remove_cvref_t<decltype(vector[0])>;
+  using Element = std::conditional_t<std::is_const_v<V>, const Value, Value>;
+  return reinterpret_cast<Element*>(&vector)[at % (sizeof(V) / sizeof(Element))];
 }
 
 // Puts `fill` in the lanes past `count`.
@@ -248,6 +264,22 @@ ADAMIX_SHARED auto reduce_lanes(V value, Combine combine) {
 template <class V>
 ADAMIX_SHARED auto sum_lanes(V value) {
   return reduce_lanes(value, [](auto a, auto b) { return a + b; });
+}
+
+// Adds up value(offset, count) over `length` elements, in several sums to hide their latency.
+template <class T, class Value>
+ADAMIX_SHARED Acc<T> sum_vectors(int64_t length, Value value) {
+  constexpr int kSums = 4;
+  Vec<T> sums[kSums] = {};
+  int64_t done = 0;
+  for (; done + kSums * kLanes<T> <= length; done += kSums * kLanes<T>) {
+    ADAMIX_UNROLL
+    for (int i = 0; i < kSums; ++i) sums[i] += value(done + i * kLanes<T>, Whole{});
+  }
+  Vec<T> sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+  for_each_vector<T>(length - done,
+                     [&](int64_t at, auto lanes) { sum += value(done + at, lanes); });
+  return sum_lanes(sum);
 }
 
 template <class V>

@@ -121,7 +121,16 @@ __device__ __forceinline__ RowSums<A> merge_lanes(RowSums<A> sums) {
 template <class T>
 __device__ __forceinline__ void finish_row(const CrossEntropyArgs& args, Place place,
                                            const RowSums<Acc<T>>& sums) {
-  args.finish_row<T>(RowTerms<Acc<T>>(args.targets, place), sums, ScalarMath::log(sums.exp_sum));
+  using A = Acc<T>;
+  const RowTerms<A> terms(args.targets, place);
+  RowStats<A> stats = args.start_row(sums, ScalarMath::log(sums.exp_sum));
+  for (int64_t j = 0; j < terms.count(); ++j) {
+    const int64_t label = terms.label(j);
+    if (label == kIgnored) continue;
+    args.add_term<A>(stats, terms.weight(j), static_cast<A>(*args.logits.at<T>(place, label)),
+                     args.weight_of<A>(place, label));
+  }
+  args.finish_row<A>(place.row, stats, [](A* to, A value) { *to = value; });
 }
 
 // `partials` is (rows, segments), or null where a row is one segment.
@@ -169,10 +178,10 @@ struct Totals {
 template <class A>
 struct ReadRow {
   using Value = Totals;
-  const RowStats<A>* stats;
+  const A *loss, *count;
 
   __device__ __forceinline__ Totals operator()(int64_t, int64_t row) const {
-    return {stats[row].loss, stats[row].count};
+    return {loss[row], count[row]};
   }
 };
 
@@ -191,7 +200,8 @@ __global__ void __launch_bounds__(kBlock, sizeof(T) == 8 || !Plain ? 2 : kReside
   using A = Acc<T>;
   if (group_row() >= segments.rows) return;
   const RowTerms<A> terms(args.targets, group_row());
-  const RowGradient<A> gradient = args.row_gradient(terms);
+  const RowGradient<A> gradient =
+      args.row_gradient<A>(terms.row, terms.floor_mass(), [](const A* from) { return *from; });
   const Segment segment = segments.own();
   if (args.grad_weights && segment.begin == 0) {
     for (int64_t j = threadIdx.x; j < terms.count(); j += blockDim.x) {
@@ -217,7 +227,8 @@ void launch_forward(const CrossEntropyArgs& args, Host& host) {
            args, partials, segments.count);
   }
   if (args.reduction == Reduction::None) return;
-  add_up(host, 1, rows, ReadRow<A>{static_cast<const RowStats<A>*>(args.stats)},
+  add_up(host, 1, rows,
+         ReadRow<A>{args.stats_field<A>(kLossField), args.stats_field<A>(kCountField)},
          FinishBatch<A>{args});
 }
 

@@ -4,7 +4,6 @@
 #include <torch/csrc/stable/ops.h>
 
 #include <atomic>
-#include <cstdlib>
 
 #include "host/library.h"
 
@@ -19,17 +18,24 @@ int32_t shim_dtype(DType dtype) {
   return kCodes[static_cast<int>(dtype)]();
 }
 
-// A large allocation is fresh memory, and its 4 KB page faults cost several times the kernel.
-// As NumPy does, ask for huge pages; where they are switched off this changes nothing.
-void prefer_huge_pages([[maybe_unused]] const Argument& fresh, [[maybe_unused]] int64_t bytes) {
-#ifdef MADV_HUGEPAGE
-  constexpr uintptr_t kHugePage = 2 << 20;
-  static const char* const setting = std::getenv("ADAMIX_HUGE_PAGES");
-  if (bytes < static_cast<int64_t>(2 * kHugePage) || (setting && setting[0] == '0')) return;
-  const auto address = reinterpret_cast<uintptr_t>(fresh.data());
-  const uintptr_t begin = (address + kHugePage - 1) & -kHugePage,
-                  end = (address + bytes) & -kHugePage;
-  madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
+// A large allocation is often fresh memory, whose page faults cost several times the kernel.
+// Mapping the pages in bulk is cheaper. If the system declines, they fault in as usual.
+void map_fresh_pages([[maybe_unused]] Host& host, [[maybe_unused]] const void* data,
+                     [[maybe_unused]] int64_t bytes) {
+#ifdef MADV_POPULATE_WRITE
+  // A huge page, so that where those are on, no two threads clear the same one.
+  constexpr int64_t kChunk = 2 << 20;
+  if (bytes < 2 * kChunk) return;
+  const auto address = reinterpret_cast<uintptr_t>(data);
+  auto* first = reinterpret_cast<char*>((address + kChunk - 1) & -kChunk);
+  const int64_t chunks = (static_cast<const char*>(data) + bytes - first) / kChunk;
+  unsigned char resident = 1;
+  if (mincore(first + (chunks - 1) * kChunk, 1, &resident) != 0 || resident & 1) return;
+  const auto map = [](int64_t begin, int64_t end, void* start) {
+    madvise(static_cast<char*>(start) + begin * kChunk, (end - begin) * kChunk,
+            MADV_POPULATE_WRITE);
+  };
+  host.parallel_for(chunks, 1, map, first);
 #endif
 }
 
@@ -66,7 +72,7 @@ Argument Call::empty(Sizes sizes, DType dtype, Order order) {
     fail_allocation(bytes, "shape " + describe(sizes));
   }
   Argument result("result", Tensor(handle));
-  if (on_cpu()) prefer_huge_pages(result, result.numel() * element);
+  if (on_cpu()) map_fresh_pages(*this, result.data(), bytes);
   return result;
 }
 

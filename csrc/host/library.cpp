@@ -5,6 +5,8 @@
 #include <atomic>
 #include <stdexcept>
 
+#include "common/kernels.h"
+
 namespace adamix {
 namespace {
 
@@ -26,6 +28,10 @@ void load_cuda_kernels(const std::string& path) { cuda_table = open_table(path);
 const Kernels& cpu_kernels() {
   if (!cpu_table) throw std::runtime_error("adamix: no CPU kernels are loaded; import adamix_ext");
   return *cpu_table;
+}
+
+void split_colours(const uint8_t* pixels, int64_t count, uint8_t* planes) {
+  cpu_kernels().split_colours(pixels, count, planes);
 }
 
 const Kernels& cuda_kernels() {

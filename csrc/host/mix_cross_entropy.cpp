@@ -19,8 +19,14 @@ Scores scores(Rows rows, const Argument& logits) {
 CrossEntropyInputs make_inputs(Call& call, const Argument& logits, const Targets& targets,
                                Scores class_weight, int64_t reduction) {
   ADAMIX_CHECK(reduction >= 0 && reduction <= 3, "reduction must lie in [0, 3], got ", reduction);
-  return {logits.dtype, scores(call.rows(logits, class_order(logits)), logits), targets,
-          class_weight, static_cast<Reduction>(reduction)};
+  ADAMIX_CHECK(targets.classes <= INT32_MAX, "logits must have under 2^31 classes, got ",
+               targets.classes);
+  return {logits.dtype,
+          scores(call.rows(logits, class_order(logits)), logits),
+          targets,
+          class_weight,
+          static_cast<Reduction>(reduction),
+          nullptr};
 }
 
 CrossEntropyInputs labelled(Call& call, const Argument& logits, const Argument& labels,
@@ -58,28 +64,27 @@ std::vector<int64_t> loss_sizes(const CrossEntropyInputs& inputs, const Argument
   return with_rows(logits.sizes.slice(1), logits.sizes[0]);
 }
 
-std::tuple<Tensor, Tensor> forward(Call& call, const CrossEntropyInputs& inputs,
-                                   const Argument& logits) {
+std::tuple<Tensor, Tensor> forward(Call& call, CrossEntropyInputs inputs, const Argument& logits) {
   const int64_t rows = inputs.targets.rows();
   const DType sum_type = accumulation_type(logits.dtype);
   const Argument loss = call.sum(loss_sizes(inputs, logits), sum_type, rows == 0);
-  const Argument stats = call.sum({rows + 1, kStatsWidth}, sum_type, rows == 0);
-  if (rows > 0) {
-    call.kernels.mix_cross_entropy({inputs, loss.mutable_data(), stats.mutable_data()}, call);
-  }
+  const Argument stats = call.sum({kStatsFields, rows + 1}, sum_type, rows == 0);
+  inputs.stats = stats.mutable_data();
+  if (rows > 0) call.kernels.mix_cross_entropy({inputs, loss.mutable_data()}, call);
   return {loss.tensor, stats.tensor};
 }
 
 // Returns the logits' gradient, and fills any `grad_weights`.
-Tensor backward(Call& call, const CrossEntropyInputs& inputs, const Argument& logits,
-                const Argument& grad, const Argument& stats, bool to_logits, void* grad_weights) {
+Tensor backward(Call& call, CrossEntropyInputs inputs, const Argument& logits, const Argument& grad,
+                const Argument& stats, bool to_logits, void* grad_weights) {
   const int64_t rows = inputs.targets.rows();
   const DType sum_type = accumulation_type(logits.dtype);
   const Argument out = to_logits ? call.empty(logits.sizes, logits.dtype, class_order(logits))
                                  : call.nothing(logits.dtype);
+  stats.expect_floating().expect_shape({kStatsFields, rows + 1});
+  inputs.stats = const_cast<void*>(call.dense(stats, sum_type));
   const CrossEntropyBackwardArgs args{
       inputs, call.dense(grad.expect_floating().expect_shape(loss_sizes(inputs, logits)), sum_type),
-      call.dense(stats.expect_floating().expect_shape({rows + 1, kStatsWidth}), sum_type),
       scores({to_logits ? out.mutable_data() : nullptr, logits.row_length()}, logits),
       grad_weights};
   if (rows > 0) call.kernels.mix_cross_entropy_backward(args, call);

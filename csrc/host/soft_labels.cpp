@@ -11,6 +11,7 @@ Tensor soft_labels(Tensor labels_, Tensor index, Tensor weights_, std::optional<
   const Targets targets = make_targets(call, labels, {"index", index}, weights, boxes, classes,
                                        smoothing, ignore_index, weights.dtype);
   const Argument out = call.empty(score_sizes(targets, labels), weights.dtype, Order::ChannelsLast);
+  ADAMIX_CHECK(classes <= INT32_MAX, "num_classes must be under 2^31, got ", classes);
   if (out.numel() > 0) call.kernels.soft_labels({weights.dtype, targets, out.mutable_data()}, call);
   return out.tensor;
 }

@@ -1,6 +1,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from PIL import Image
 from scipy import stats
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
@@ -88,3 +89,47 @@ def test_gaussian_noise_on_uint8_is_a_share_of_255():
     )
     assert out.dtype == torch.uint8
     assert [*map(float, torch.std_mean(out.float()))] == pytest.approx([4.01, 125.5], abs=0.05)
+
+
+IMAGES, IDS = torch.zeros(4, 3, 2, 2), torch.arange(4)
+
+
+@pytest.mark.parametrize("name", ["MixUp", "CutMix"])
+@pytest.mark.parametrize(
+    ("options", "inputs", "error", "words"),
+    [
+        (
+            {},
+            (tv_tensors.Mask(IMAGES), IDS),
+            ValueError,
+            r"\(\) does not support PIL images, bounding",
+        ),
+        ({}, ({"img": IMAGES, "other": 3},), ValueError, "Could not infer where the labels are"),
+        ({}, (IMAGES,), ValueError, "labels should be index based"),
+        ({}, (IMAGES, IMAGES[0]), ValueError, "but got a tensor of shape"),
+        ({}, (IMAGES, IMAGES[:, :, 0, 0]), ValueError, "When passing 2D labels"),
+        ({}, (IMAGES[None, None], IDS), ValueError, "Expected a batched input with 4 dims"),
+        ({}, (IMAGES, IDS[:3]), ValueError, "does not match the batch size of the labels"),
+        ({}, (IMAGES, IDS + 1), RuntimeError, None),
+        ({"num_classes": None}, (IMAGES, IDS), ValueError, "num_classes must be passed"),
+        ({"labels_getter": lambda _: 3}, (IMAGES, IDS), ValueError, "The labels must be a tensor"),
+    ],
+)
+def test_a_refusal_is_torchvisions(name, options, inputs, error, words):
+    for module in ours, v2:
+        with pytest.raises(error, match=words):
+            getattr(module, name)(**{"num_classes": 4} | options)(*inputs)
+
+
+@pytest.mark.parametrize(
+    ("sigma", "image", "words"),
+    [
+        (-1, IMAGES, "sigma shouldn't be negative"),
+        (1, IMAGES.int(), "expected to be in uint8 or float dtype"),
+        (1, Image.new("RGB", (2, 2)), "Gaussian Noise is not implemented for PIL images"),
+    ],
+)
+def test_a_refusal_of_noise_is_torchvisions(sigma, image, words):
+    for module in ours, v2:
+        with pytest.raises(ValueError, match=words):
+            module.GaussianNoise(sigma=sigma)(image)

@@ -150,6 +150,16 @@ def test_an_unclear_task_is_refused(wrap, outputs, x, y, message):
 
 
 @WRAPPERS
+def test_void_pixels_do_not_count(wrap):
+    model, x, masks = segmenter(3), torch.randn(6, 2, 4, 5), torch.randint(3, (6, 4, 5))
+    masks[:, 0] = 255
+    module = wrap(model, ignore_index=255)
+    assert module(x, masks).isfinite()
+    module.prob = 0
+    assert_close(module(x, masks), F.cross_entropy(model(x), masks, ignore_index=255))
+
+
+@WRAPPERS
 @pytest.mark.parametrize("keywords", [True, False])
 def test_nested_inputs_get_the_union_of_their_masks(wrap, keywords):
     mask = (torch.arange(4) < torch.tensor([[1], [3]])).long()

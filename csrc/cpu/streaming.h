@@ -1,0 +1,54 @@
+// Stores that go past the caches, and so don't first read the memory that they overwrite.
+#pragma once
+
+#include "cpu/simd.h"
+
+namespace adamix {
+
+// For an op that reads and writes this many bytes. With fewer, its result may still be in the
+// last-level cache when the next op reads it.
+inline bool worth_streaming(int64_t bytes) { return bytes >= 32 << 20; }
+
+template <class V>
+ADAMIX_SHARED void stream_bytes(void* to, V bits) {
+#ifdef __AVX512F__
+  if constexpr (sizeof(V) == 64)
+    return _mm512_stream_si512(static_cast<__m512i*>(to), (__m512i)bits);
+#endif
+#ifdef __AVX2__
+  if constexpr (sizeof(V) == 32)
+    return _mm256_stream_si256(static_cast<__m256i*>(to), (__m256i)bits);
+#endif
+#ifdef __SSE2__
+  if constexpr (sizeof(V) == 16) return _mm_stream_si128(static_cast<__m128i*>(to), (__m128i)bits);
+#endif
+  write_bytes(to, bits, Whole{}, 0);
+}
+
+// Streamed stores have no order of their own, so a thread ends its share of the work with this.
+inline void finish_streaming() {
+#ifdef __SSE2__
+  _mm_sfence();
+#endif
+}
+
+// Writes bits(offset, count) for each vector of `length` elements. Only whole cache lines stream.
+template <class T, class Bits>
+ADAMIX_SHARED void write_vectors(T* out, int64_t length, bool streaming, Bits bits) {
+  constexpr int64_t kLine = 64 / sizeof(T);
+  int64_t done = 0;
+  if (streaming && length >= 8 * kLine) {
+    const int64_t head = (0 - reinterpret_cast<uintptr_t>(out)) % 64 / sizeof(T);
+    for (; done < head; done += kLanes<T>) {
+      const int count = static_cast<int>(smaller<int64_t>(kLanes<T>, head - done));
+      write_bytes(out + done, bits(done, count), count, sizeof(T));
+    }
+    const int64_t end = head + (length - head) / kLine * kLine;
+    for (done = head; done < end; done += kLanes<T>) stream_bytes(out + done, bits(done, Whole{}));
+  }
+  for_each_vector<T>(length - done, [&](int64_t at, auto lanes) {
+    write_bytes(out + done + at, bits(done + at, lanes), lanes, sizeof(T));
+  });
+}
+
+}  // namespace adamix
