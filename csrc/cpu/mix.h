@@ -12,12 +12,11 @@
 
 namespace adamix {
 
-// Narrow strips find their partners in L1. Pairs from a batch that outgrows the cache gain more
-// from long streams, and their Tour needs only two rows at hand.
+// Narrow strips find their partners in the cache. Long ones stream better, and serve where a row
+// has no partner, or its Tour keeps the partner at hand.
 template <class T>
 Strips strips_for(const Plan& plan, int64_t length) {
-  const bool streams =
-      plan.fold <= 2 && plan.rows == plan.sources && plan.rows * length * sizeof(T) >= 16 << 20;
+  const bool streams = plan.fold == 1 || (plan.fold == 2 && plan.rows == plan.sources);
   return Strips::cached<T>(streams ? plan.fold : plan.rows, length);
 }
 
