@@ -93,8 +93,7 @@ void backward_rows(const CrossEntropyBackwardArgs args, int64_t begin, int64_t e
   const Targets& targets = args.targets;
   TileTerms<A> tile(targets, end - begin);
   Peaks<A> peaks(targets);
-  // A peak that follows streamed stores must wait for memory, which only a long row pays for.
-  const bool streaming = streams_gradient<T>(targets) && targets.classes * sizeof(T) >= 16 << 10;
+  const bool streaming = streams_gradient<T>(targets) && streams_before_peaks<T>(targets);
   for (int64_t first = begin; first < end; first += tile.length) {
     tile.load(targets.place(first), end - first);
     const TileGradients<T> gradients(args, tile);

@@ -6,6 +6,12 @@
 
 namespace adamix {
 
+// A peak that follows streamed stores must wait for memory, which only a long row pays for.
+template <class T>
+bool streams_before_peaks(const Targets& targets) {
+  return targets.classes * sizeof(T) >= 16 << 10;
+}
+
 // The mass that a row's labels put above its floor. Terms that share a label are added up first,
 // so that each class is rounded once.
 template <class A>

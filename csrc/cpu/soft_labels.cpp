@@ -31,8 +31,7 @@ void forward_rows(const SoftLabelsArgs args, int64_t begin, int64_t end) {
   const Targets& targets = args.targets;
   TileTerms<A> tile(targets, end - begin);
   Peaks<A> peaks(targets);
-  // A peak that follows streamed stores must wait for memory, which only a long row pays for.
-  const bool streaming = targets.classes * sizeof(T) >= 16 << 10 &&
+  const bool streaming = streams_before_peaks<T>(targets) &&
                          worth_streaming(targets.rows() * targets.classes * sizeof(T));
   for (int64_t first = begin; first < end; first += tile.length) {
     tile.load(targets.place(first), end - first);
