@@ -20,6 +20,13 @@ Strips strips_for(const Plan& plan, int64_t length) {
   return Strips::cached<T>(streams ? plan.fold : plan.rows, length);
 }
 
+// PyTorch's ops give each thread whole rows, which then lie in that core's cache. Doing the same
+// beats strips where a source is read once, or a few times from the last-level cache.
+inline bool splits_by_rows(const Plan& plan, bool beyond_the_cache) {
+  constexpr int64_t kRowsForAllThreads = 32;
+  return plan.rows >= kRowsForAllThreads && plan.fold <= (beyond_the_cache ? 1 : 3);
+}
+
 // One strip of some output rows, and where it goes: row r starts at out + r * stride.
 template <class T>
 struct Block {
@@ -110,14 +117,17 @@ void overwrite_rows(const MixArgs& args, Host& host, Tour tour, Write write, Com
 template <class T, class Write, class Commit>
 void write_rows(const MixArgs& args, Host& host, Write write, Commit commit) {
   const int64_t rows = args.plan.rows, bytes = rows * args.length * sizeof(T);
-  const auto stops = Tour::along_cycles(args.plan, args.length * sizeof(T));
+  const bool streaming = worth_streaming(2 * bytes);
+  const bool by_rows = !args.in_place() && splits_by_rows(args.plan, streaming);
+  const auto stops =
+      by_rows ? std::vector<int32_t>() : Tour::along_cycles(args.plan, args.length * sizeof(T));
   if (args.in_place()) return overwrite_rows<T>(args, host, Tour(stops), write, commit);
   T* out = static_cast<T*>(args.out);
-  strips_for<T>(args.plan, args.length)
-      .for_each(host, rows, args.plan.fold, [&](Strip strip, int64_t begin, int64_t end) {
-        write(Block<T>{strip, Tour(stops), begin, end, out + strip.begin, args.length,
-                       worth_streaming(2 * bytes)});
-      });
+  const auto strips =
+      by_rows ? Strips(args.length, args.length) : strips_for<T>(args.plan, args.length);
+  strips.for_each(host, rows, args.plan.fold, [&](Strip strip, int64_t begin, int64_t end) {
+    write(Block<T>{strip, Tour(stops), begin, end, out + strip.begin, args.length, streaming});
+  });
 }
 
 // The entries of a plan, grouped by source row with a counting sort.
