@@ -19,7 +19,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption(
         "--device", default="cuda" if torch.cuda.is_available() else "cpu", choices=("cpu", "cuda")
     )
-    parser.addoption("--sweep-seed", type=int, default=3)
+    parser.addoption("--sweep-seed", type=int, default=4)
     parser.addoption("--save", action="store_true", help="write bench/results after each case")
     parser.addoption("--resume", action="store_true", help="keep the saved cases, and skip them")
     parser.addoption("--seconds", type=float, default=1e9, help="start no case after this time")

@@ -23,6 +23,22 @@ struct Term {
   Acc<T> weight;
 };
 
+template <class Count, class TermAt>
+ADAMIX_SHARED auto gathered(Count, TermAt term) {
+  std::array<decltype(term(0)), Count::value> terms;
+  ADAMIX_UNROLL
+  for (size_t j = 0; j < Count::value; ++j) terms[j] = term(j);
+  return terms;
+}
+
+template <class T, size_t Count>
+ADAMIX_SHARED bool all_have_weight(const std::array<Term<T>, Count>& terms) {
+  bool all = true;
+  ADAMIX_UNROLL
+  for (size_t j = 0; j < Count; ++j) all &= terms[j].weight != 0;
+  return all;
+}
+
 // The terms stay in registers.
 template <class T, size_t Count>
 ADAMIX_SHARED void blend_few(T* out, int64_t length, bool streaming,
@@ -94,14 +110,8 @@ template <class T, class TermAt>
 template <class T, class Count, class TermAt>
 ADAMIX_SHARED void blend(T* out, int64_t length, bool streaming, Count count, TermAt term) {
   if constexpr (!std::is_integral_v<Count>) {
-    std::array<Term<T>, Count::value> terms;
-    bool all_count = true;
-    ADAMIX_UNROLL
-    for (size_t j = 0; j < Count::value; ++j) {
-      terms[j] = term(j);
-      all_count &= terms[j].weight != 0;
-    }
-    if (all_count) [[likely]] {
+    const auto terms = gathered(count, term);
+    if (all_have_weight(terms)) [[likely]] {
       return blend_few(out, length, streaming, terms);
     }
     const auto copies = terms;  // so that the terms themselves never leave their registers

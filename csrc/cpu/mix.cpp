@@ -9,6 +9,25 @@ ADAMIX_SHARED Acc<T> dot(const T* a, const T* b, int64_t length) {
       length, [=](int64_t at, auto lanes) { return load(a + at, lanes) * load(b + at, lanes); });
 }
 
+// Writes the sum of the terms, and returns each one's dot product with x, from the same loads.
+template <class T, size_t Count>
+ADAMIX_SHARED auto blend_and_dot(T* out, const T* x, int64_t length, bool streaming,
+                                 const std::array<Term<T>, Count> terms) {
+  std::array<Vec<T>, Count> products{};
+  write_vectors(out, length, streaming, [&](int64_t at, auto lanes) {
+    const Vec<T> source = load(x + at, lanes);
+    Vec<T> sum{};
+    ADAMIX_UNROLL
+    for (size_t j = 0; j < Count; ++j) {
+      const Vec<T> grad = load(terms[j].values + at, lanes);
+      sum = j == 0 ? terms[j].weight * grad : sum + terms[j].weight * grad;
+      products[j] += grad * source;
+    }
+    return encode<T>(sum);
+  });
+  return products;
+}
+
 // Both gradients in one pass over the source rows. `dots` is (strips, entries), or null.
 template <class T>
 void backward_sources(const MixBackwardArgs args, const Uses uses, Tour tour, Strip strip,
@@ -23,11 +42,23 @@ void backward_sources(const MixBackwardArgs args, const Uses uses, Tour tour, St
                      args.plan.weight<Acc<T>>(own[j].entry)};
     };
     T* out = static_cast<T*>(args.grad_x) + source * args.length + strip.begin;
-    with_count(own.size(), [&](auto count) { blend(out, strip.length, streaming, count, term); });
-    for (size_t j = 0; dots && j < own.size(); ++j) {
-      dots[strip.number * args.plan.entries() + own[j].entry] =
-          dot(term(j).values, args.x.row<T>(source) + strip.begin, strip.length);
-    }
+    const auto x = [&] { return args.x.row<T>(source) + strip.begin; };
+    const auto dot_of = [&](size_t j) -> Acc<T>& {
+      return dots[strip.number * args.plan.entries() + own[j].entry];
+    };
+    with_count(own.size(), [&](auto count) {
+      if constexpr (!std::is_integral_v<decltype(count)>) {
+        if (const auto terms = gathered(count, term); dots && all_have_weight(terms)) {
+          const auto products = blend_and_dot(out, x(), strip.length, streaming, terms);
+          for (size_t j = 0; j < terms.size(); ++j) dot_of(j) = sum_lanes(products[j]);
+          return;
+        }
+      }
+      blend(out, strip.length, streaming, count, term);
+      for (size_t j = 0; dots && j < own.size(); ++j) {
+        dot_of(j) = dot(term(j).values, x(), strip.length);
+      }
+    });
   }
 }
 
