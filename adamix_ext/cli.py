@@ -16,10 +16,10 @@ from rich.console import Console
 
 from adamix_ext import self_check
 from adamix_ext.binaries import build_facts, cuda_problems
+from adamix_ext.errors import UserError
+from adamix_ext.noisy.config import NoisyConfig
+from adamix_ext.runs.options import build, value_type
 from adamix_ext.train.config import Config, read_toml
-from adamix_ext.train.errors import RunError
-from adamix_ext.train.noisy.config import NoisyConfig
-from adamix_ext.train.options import build, value_type
 
 app = typer.Typer(
     help="Mixing and noise augmentation for PyTorch.",
@@ -127,7 +127,7 @@ def compare(
 @command_with(NoisyConfig)
 def noisy(out: Out = None, config: File = None, **flags: Any) -> None:
     """Fit a regression by plain descent, ridge descent, and off-line and on-line noisy copies."""
-    from adamix_ext.train.noisy.run import run_noisy
+    from adamix_ext.noisy.run import run_noisy
 
     summary = run_noisy(build(NoisyConfig, _given(config, flags)), out)
     heading = "{criterion}, K = {copies}: λ = {ridge_lambda:.4g}, learning rate × {lr_factor:g}"
@@ -158,7 +158,7 @@ def main() -> None:
         signal.signal(number, _stop)
     try:
         app(prog_name="adamix")
-    except (RunError, OSError, torch.OutOfMemoryError) as error:
+    except (UserError, OSError, torch.OutOfMemoryError) as error:
         sys.exit(f"adamix: {error}")
     except ModuleNotFoundError as error:
         if (extra := _EXTRAS.get(str(error.name).partition(".")[0])) is None:

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import torch
 import typer
 
+from adamix_ext.runs.files import write_json
 from adamix_ext.train.compare import compare
-from adamix_ext.train.storage import write_json
 from bench.machine import RESULTS, describe_machine
 
 METHODS = ["none", "mixup", "adamixup", "adamixup:fold=3", "adamixup:fold=4"]

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from adamix_ext.train.storage import write_json
+from adamix_ext.runs.files import write_json
 from bench.machine import RESULTS, describe_machine, setting
 from bench.ranking import Result
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 import adamix_ext
-from adamix_ext.train.storage import write_json
+from adamix_ext.runs.files import write_json
 from bench.machine import RESULTS, describe_machine
 
 SHAPE, TURN_SECONDS = (96, 3, 224, 224), 15

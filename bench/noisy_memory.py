@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from adamix_ext.train.noisy.config import NoisyConfig
-from adamix_ext.train.noisy.problem import table_problem
-from adamix_ext.train.noisy.run import four_descents
-from adamix_ext.train.storage import write_json
+from adamix_ext.noisy.config import NoisyConfig
+from adamix_ext.noisy.problem import table_problem
+from adamix_ext.noisy.run import four_descents
+from adamix_ext.runs.files import write_json
 from bench.machine import RESULTS, describe_machine
 from bench.measure import seconds
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from matplotlib.ticker import NullFormatter
 
-from adamix_ext.train.figures import finish_axes, new_figure, save_figure
+from adamix_ext.runs.figures import finish_axes, new_figure, save_figure
 from bench.contest import LIMIT, OURS
 from bench.ranking import Result
 

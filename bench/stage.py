@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import pytest
 import torch
 
-from adamix_ext.train.storage import write_json
+from adamix_ext.runs.files import write_json
 from bench.machine import RESULTS, describe_machine
 
 _TIMED_OUT = 124, 137

@@ -8,9 +8,9 @@ import adamix_ext.nn.adamixup
 import adamix_ext.nn.loss
 import adamix_ext.train.batches
 from adamix_ext import reference
+from adamix_ext.data.dataset import load_data
 from adamix_ext.train.config import Config, resolve
-from adamix_ext.train.data import load_data
-from adamix_ext.train.trainer import Trainer
+from adamix_ext.train.loop import Trainer
 from adamix_ext.train.world import World, choose_device
 from bench import measure, op_cases
 from bench.ranking import Result

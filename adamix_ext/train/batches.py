@@ -7,10 +7,10 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from adamix_ext import load_batch, new_key, reference
+from adamix_ext.data.dataset import Data
+from adamix_ext.data.folders import ImageFiles
+from adamix_ext.errors import UserError
 from adamix_ext.train.config import Config
-from adamix_ext.train.data import Data
-from adamix_ext.train.errors import RunError
-from adamix_ext.train.folders import ImageFiles
 
 
 def model_input(
@@ -25,14 +25,14 @@ def model_input(
     return reference.load_batch(samples, rows, mean, std, key, pad, flip)
 
 
-class _Reader(Dataset[tuple[Tensor, Tensor] | RunError]):
+class _Reader(Dataset[tuple[Tensor, Tensor] | UserError]):
     def __init__(self, samples: Tensor | ImageFiles) -> None:
         self.samples = samples
 
-    def __getitem__(self, rows: Tensor) -> tuple[Tensor, Tensor] | RunError:
+    def __getitem__(self, rows: Tensor) -> tuple[Tensor, Tensor] | UserError:
         try:
             return rows, self.samples[rows]
-        except RunError as error:
+        except UserError as error:
             return error  # raised in a worker, it would arrive wrapped in a traceback
 
 
@@ -71,7 +71,7 @@ class Batches:
             pin_memory=self.device.type == "cuda",
         )
         for batch in loader:
-            if isinstance(batch, RunError):
+            if isinstance(batch, UserError):
                 raise batch
             yield tuple(part.to(self.device, non_blocking=True) for part in batch)
 

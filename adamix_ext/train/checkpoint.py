@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from adamix_ext.errors import UserError
 from adamix_ext.nn.tap import untapped_key
+from adamix_ext.runs.files import load_tensors, save_tensors
 from adamix_ext.train.config import MACHINE_OPTIONS
-from adamix_ext.train.errors import RunError
-from adamix_ext.train.storage import load_tensors, save_tensors
 
 History = list[dict[str, float]]
 
@@ -29,7 +29,7 @@ def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[st
 
 def expect_same_run(path: Path, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
     if changed := differences(stored, wanted):
-        raise RunError(f"{path} belongs to another configuration: {'; '.join(changed)}")
+        raise UserError(f"{path} belongs to another configuration: {'; '.join(changed)}")
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from adamix_ext.data.dataset import Data
+from adamix_ext.data.folders import read_image
+from adamix_ext.runs.files import load_tensors, save_tensors
 from adamix_ext.train.batches import model_input
 from adamix_ext.train.config import Config
-from adamix_ext.train.data import Data
-from adamix_ext.train.folders import read_image
 from adamix_ext.train.models import build_model
-from adamix_ext.train.storage import load_tensors, save_tensors
 
 
 class Classifier(nn.Module):

@@ -9,12 +9,12 @@ from typing import Any
 
 from rich.table import Table
 
-from adamix_ext.train import storage
+from adamix_ext.data.dataset import load_data
+from adamix_ext.errors import UserError
+from adamix_ext.runs import files
+from adamix_ext.runs.figures import finish_axes, new_figure, save_figure
+from adamix_ext.runs.options import build
 from adamix_ext.train.config import Config, resolve
-from adamix_ext.train.data import load_data
-from adamix_ext.train.errors import RunError
-from adamix_ext.train.figures import finish_axes, new_figure, save_figure
-from adamix_ext.train.options import build
 from adamix_ext.train.run import train
 from adamix_ext.train.world import choose_device
 
@@ -26,7 +26,7 @@ def parse_method(text: str) -> dict[str, Any]:
     for setting in settings:
         key, equals, value = setting.partition("=")
         if not equals:
-            raise RunError(f"a method is NAME or NAME:OPTION=VALUE, got {text!r}")
+            raise UserError(f"a method is NAME or NAME:OPTION=VALUE, got {text!r}")
         options[key] = value
         with suppress(tomllib.TOMLDecodeError):  # a bare word stays a string
             options[key] = tomllib.loads(f"value = {value}")["value"]
@@ -43,7 +43,7 @@ def compare(
 ) -> list[dict[str, Any]]:
     """Runs each method under `seeds` seeds, from options["seed"] on, and returns a row for each."""
     if seeds < 1 or not methods:
-        raise RunError(f"a comparison needs a method and a seed, got {len(methods)} and {seeds}")
+        raise UserError(f"a comparison needs a method and a seed, got {len(methods)} and {seeds}")
     base = build(Config, options)
     numbers = range(base.seed, base.seed + seeds)
     variants = {method: options | parse_method(method) for method in methods}
@@ -55,11 +55,11 @@ def compare(
         for method in methods
     }
     if out is None:
-        *used, out = storage.numbered_folders(f"{Path(base.data).stem}-compare")
+        *used, out = files.numbered_folders(f"{Path(base.data).stem}-compare")
         out = used[-1] if resume and used else out
-    with storage.claim_folder(out, "compare.json" if resume else None):
+    with files.claim_folder(out, "compare.json" if resume else None):
         if not (out / "compare.json").exists():
-            storage.write_json(out / "compare.json", [])
+            files.write_json(out / "compare.json", [])
         summaries = {
             (method, seed): train(
                 config, out / re.sub(r"[^\w.=-]", "_", method) / f"seed-{seed}", resume, quiet
@@ -70,7 +70,7 @@ def compare(
             _aggregate(method, [summaries[method, seed] for seed in numbers]) for method in methods
         ]
         _draw(out / "compare.png", Path(base.data).name, rows)
-        storage.write_json(out / "compare.json", rows)
+        files.write_json(out / "compare.json", rows)
     return rows
 
 

@@ -9,8 +9,8 @@ from typing import Any, Literal
 
 import torch
 
-from adamix_ext.train.errors import RunError
-from adamix_ext.train.options import option
+from adamix_ext.errors import UserError
+from adamix_ext.runs.options import option
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:
-        raise RunError(f"{path} is not a TOML file in UTF-8: {error}") from error
+        raise UserError(f"{path} is not a TOML file in UTF-8: {error}") from error
 
 
 def as_table(config: Config) -> dict[str, Any]:
@@ -136,16 +136,16 @@ def resolve(
         compile=device.type == "cuda" and steps >= 20_000,
     )
     if config.model != "mlp" and (not image or min(sample_shape[:2]) < 4):
-        raise RunError(
+        raise UserError(
             f"model {config.model} needs images of at least 4×4, "
             f"got samples of shape {sample_shape}; use --model mlp"
         )
     if not image and (config.pad or config.flip):
-        raise RunError("pad and flip need images, but the data holds feature vectors")
+        raise UserError("pad and flip need images, but the data holds feature vectors")
     if config.method == "noisy" and not config.copies:
-        raise RunError("method noisy needs copies of at least 1, got 0")
+        raise UserError("method noisy needs copies of at least 1, got 0")
     if config.alternate and not config.intrusion_weight:
-        raise RunError("alternating steps need the discriminator, but intrusion_weight is 0")
+        raise UserError("alternating steps need the discriminator, but intrusion_weight is 0")
     return config
 
 

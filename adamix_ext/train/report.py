@@ -7,9 +7,9 @@ from matplotlib.figure import SubFigure
 from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 
+from adamix_ext.runs.figures import finish_axes, new_figure, save_figure
 from adamix_ext.train.checkpoint import History
-from adamix_ext.train.figures import finish_axes, new_figure, save_figure
-from adamix_ext.train.trainer import Trainer
+from adamix_ext.train.loop import Trainer
 
 _EXAMPLES, _MOST_SOURCES = 12, 4
 

@@ -15,13 +15,14 @@ import torch
 from rich.console import Console
 from rich.progress import Progress
 
-from adamix_ext.train import arrays, storage
+from adamix_ext.data import arrays
+from adamix_ext.data.dataset import load_data
+from adamix_ext.runs import files
 from adamix_ext.train.checkpoint import Checkpoint, History, differences, expect_same_run
 from adamix_ext.train.classifier import save_classifier
 from adamix_ext.train.config import Config, as_table, as_toml, read_toml, resolve
-from adamix_ext.train.data import load_data
+from adamix_ext.train.loop import Trainer
 from adamix_ext.train.report import draw_report
-from adamix_ext.train.trainer import Trainer
 from adamix_ext.train.world import join_world
 
 CHECKPOINT, CONFIG = "checkpoint.safetensors", "config.toml"
@@ -48,7 +49,7 @@ def train(
 
         out, checkpoint = out or _default_folder(config, resume), None
         if leader:
-            stack.enter_context(storage.claim_folder(out, CONFIG if resume else None))
+            stack.enter_context(files.claim_folder(out, CONFIG if resume else None))
             checkpoint = _open_folder(out, config, identity)
         history: History = []
         if checkpoint := world.from_leader(checkpoint):
@@ -77,7 +78,7 @@ def train(
                 out / "classifier.safetensors", trainer.objective.classifier, config, data
             )
             draw_report(out / "report.png", trainer, history)
-            storage.write_json(out / "summary.json", summary)
+            files.write_json(out / "summary.json", summary)
         return summary
 
 
@@ -110,7 +111,7 @@ def _open_folder(out: Path, config: Config, identity: dict[str, Any]) -> Checkpo
         expect_same_run(out / CHECKPOINT, checkpoint.identity, identity)
     elif (out / CONFIG).exists():
         expect_same_run(out / CONFIG, read_toml(out / CONFIG), as_table(config))
-    storage.write_atomically(out / CONFIG, as_toml(config))
+    files.write_atomically(out / CONFIG, as_toml(config))
     return checkpoint
 
 
@@ -141,7 +142,7 @@ def summarise(config: Config, history: History) -> dict[str, Any]:
 
 
 def _default_folder(config: Config, resume: bool) -> Path:
-    *used, free = storage.numbered_folders(f"{Path(config.data).stem}-{config.method}")
+    *used, free = files.numbered_folders(f"{Path(config.data).stem}-{config.method}")
     for folder in reversed(used) if resume else ():
         if (folder / CONFIG).exists() and not differences(
             read_toml(folder / CONFIG), as_table(config)
@@ -156,4 +157,4 @@ def _write_metrics(out: Path, history: History) -> None:
     writer = csv.DictWriter(text, list(fullest), lineterminator="\n")
     writer.writeheader()
     writer.writerows(history)
-    storage.write_atomically(out / "metrics.csv", text.getvalue())
+    files.write_atomically(out / "metrics.csv", text.getvalue())

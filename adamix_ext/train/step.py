@@ -6,7 +6,7 @@ from torch import Tensor
 
 from adamix_ext.train.batches import Batches
 from adamix_ext.train.config import Config
-from adamix_ext.train.objective import Objective
+from adamix_ext.train.methods import Objective
 from adamix_ext.train.world import World
 
 

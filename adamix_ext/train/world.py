@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from adamix_ext.train.errors import RunError
+from adamix_ext.errors import UserError
 
 T = TypeVar("T")
 
@@ -81,7 +81,7 @@ def choose_device(name: str | None) -> torch.device:
         return torch.device("cpu")
     number = number or os.environ.get("LOCAL_RANK", "0")
     if kind != "cuda" or not number.isdigit() or int(number) >= torch.cuda.device_count():
-        raise RunError(
+        raise UserError(
             f"device must be cpu or one of the {torch.cuda.device_count()} GPUs here, got {name!r}"
         )
     return torch.device("cuda", int(number))

@@ -7,11 +7,11 @@ import numpy as np
 import safetensors.torch
 import torch
 
+from adamix_ext.data.dataset import load_data
+from adamix_ext.runs.options import build
 from adamix_ext.train import run
 from adamix_ext.train.config import Config, resolve
-from adamix_ext.train.data import load_data
-from adamix_ext.train.options import build
-from adamix_ext.train.trainer import Trainer
+from adamix_ext.train.loop import Trainer
 from adamix_ext.train.world import World
 
 ADAMIX = [sys.executable, "-m", "adamix_ext"]

@@ -7,11 +7,11 @@ import runs
 import torch
 from PIL import Image
 
+from adamix_ext.data.dataset import load_data
+from adamix_ext.data.folders import ImageFiles, read_image
+from adamix_ext.errors import UserError
 from adamix_ext.train.classifier import load_classifier
 from adamix_ext.train.config import Config
-from adamix_ext.train.data import load_data
-from adamix_ext.train.errors import RunError
-from adamix_ext.train.folders import ImageFiles, read_image
 
 X, Y = runs.shaded_images()
 
@@ -63,10 +63,10 @@ def test_truncated_and_missing_idx_files(tmp_path, how):
     write_idx(tmp_path, **how)
     path = tmp_path / "t10k-images-idx3-ubyte"
     path.write_bytes(path.read_bytes()[:-20])
-    with pytest.raises(RunError, match="t10k-images-idx3-ubyte is truncated"):
+    with pytest.raises(UserError, match="t10k-images-idx3-ubyte is truncated"):
         load(tmp_path)
     path.unlink()
-    with pytest.raises(RunError, match="no IDX file of test images"):
+    with pytest.raises(UserError, match="no IDX file of test images"):
         load(tmp_path)
 
 
@@ -84,7 +84,7 @@ def test_named_sets_come_from_the_cache_or_say_where_to_put_the_files(tmp_path, 
         ("cifar100", "cifar-100-python.tar.gz"),
         ("svhn", "train_32x32.mat"),
     ):
-        with pytest.raises(RunError, match=f"could not download or read {name}.*Put .*{wanted}"):
+        with pytest.raises(UserError, match=f"could not download or read {name}.*Put .*{wanted}"):
             load(name)
     write_idx(tmp_path / "FashionMNIST" / "raw")
     assert load("fashion").splits["test"].y.tolist() == Y[:24].tolist()
@@ -129,7 +129,7 @@ def test_npz_forms_give_the_same_data(tmp_path, x, y):
 )
 def test_bad_npz_names_its_cause(tmp_path, arrays, message):
     np.savez(tmp_path / "d.npz", **arrays)
-    with pytest.raises(RunError, match=message):
+    with pytest.raises(UserError, match=message):
         load(tmp_path / "d.npz")
 
 
@@ -137,7 +137,7 @@ def test_a_truncated_npz(tmp_path):
     path = tmp_path / "d.npz"
     runs.save_npz(path)
     path.write_bytes(path.read_bytes()[:-100])
-    with pytest.raises(RunError, match="truncated"):
+    with pytest.raises(UserError, match="truncated"):
         load(path)
 
 
@@ -183,7 +183,7 @@ def test_a_folders_own_splits_and_a_damaged_image(tmp_path):
         "test": 96,
     }
     (tmp_path / "val" / "grey" / "1.png").write_bytes(b"\x89PNG")
-    with pytest.raises(RunError, match=r"cannot read the image .*1\.png"):
+    with pytest.raises(UserError, match=r"cannot read the image .*1\.png"):
         load(tmp_path)
 
 

@@ -13,8 +13,8 @@ from gpu_stand_ins import DeviceOnly, HostTraffic, NoLiterals, recorded_graphs
 
 from adamix_ext.train import compare, run
 from adamix_ext.train.config import Config
+from adamix_ext.train.loop import Trainer
 from adamix_ext.train.step import Step
-from adamix_ext.train.trainer import Trainer
 
 METHODS = pytest.mark.parametrize(
     ("samples", "options"),

@@ -5,11 +5,11 @@ import runs
 import torch
 from PIL import Image
 
+from adamix_ext.errors import UserError
 from adamix_ext.nn import ridge_equivalent
-from adamix_ext.train.errors import RunError
-from adamix_ext.train.noisy.config import NoisyConfig
-from adamix_ext.train.noisy.problem import synthetic_problem
-from adamix_ext.train.noisy.run import four_descents, run_noisy
+from adamix_ext.noisy.config import NoisyConfig
+from adamix_ext.noisy.problem import synthetic_problem
+from adamix_ext.noisy.run import four_descents, run_noisy
 
 CRITERIA = ["sse", "mse", "minibatch"]
 
@@ -151,5 +151,5 @@ def test_a_table_with_wild_scales_fits_at_the_default_rate(tmp_path, criterion):
 
 
 def test_divergence_is_reported(tmp_path):
-    with pytest.raises(RunError, match=r"ridge descent diverged in epoch .*lower --lr"):
+    with pytest.raises(UserError, match=r"ridge descent diverged in epoch .*lower --lr"):
         run_noisy(NoisyConfig("sse", lr=0.03), tmp_path, quiet=True)

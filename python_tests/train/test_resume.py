@@ -16,12 +16,12 @@ import safetensors.torch
 import torch
 import torch.distributed as dist
 
-from adamix_ext.train import storage
+from adamix_ext.errors import UserError
+from adamix_ext.runs import files
 from adamix_ext.train.checkpoint import Checkpoint
 from adamix_ext.train.classifier import load_classifier
 from adamix_ext.train.config import read_toml
-from adamix_ext.train.errors import RunError
-from adamix_ext.train.trainer import Trainer
+from adamix_ext.train.loop import Trainer
 from adamix_ext.train.world import join_world
 
 
@@ -87,7 +87,7 @@ def test_nan_stops_the_run_and_the_last_checkpoint_goes_on(tmp_path, monkeypatch
     def poison(trainer):
         next(trainer.objective.parameters()).data.fill_(torch.nan)
 
-    with pytest.raises(RunError, match="NaN or infinite in epoch 3"):
+    with pytest.raises(UserError, match="NaN or infinite in epoch 3"):
         train_until(monkeypatch, 2, poison, tmp_path / "broken", **options)
     runs.train(tmp_path / "broken", resume=True, **options)
     runs.train(tmp_path / "whole", **options)
@@ -102,7 +102,7 @@ def test_a_full_disk_keeps_the_last_checkpoint(tmp_path, monkeypatch, data):
 
     try:
         with pytest.raises(
-            RunError, match=r"cannot write .*checkpoint.safetensors: File too large"
+            UserError, match=r"cannot write .*checkpoint.safetensors: File too large"
         ):
             train_until(monkeypatch, 1, fill_disk, tmp_path / "out", data=data)
     finally:
@@ -115,17 +115,17 @@ def test_another_runs_folder_is_never_touched(tmp_path, data):
     out = tmp_path / "out"
     runs.train(out, data=data)
     before = {path: path.read_bytes() for path in out.iterdir()}
-    with pytest.raises(RunError, match="not empty; choose another --out, or add --resume"):
+    with pytest.raises(UserError, match="not empty; choose another --out, or add --resume"):
         runs.train(out, data=data)
-    with pytest.raises(RunError, match="another configuration: fold was 2, not 3"):
+    with pytest.raises(UserError, match="another configuration: fold was 2, not 3"):
         runs.train(out, resume=True, data=data, fold=3)
-    with pytest.raises(RunError, match="not empty"):
+    with pytest.raises(UserError, match="not empty"):
         runs.train(tmp_path, resume=True, data=data)
-    with storage.claim_folder(out, "config.toml"):
+    with files.claim_folder(out, "config.toml"):
         second = runs.command("train", "--data", data, "--out", out, "--resume")
     assert (second.returncode, second.stderr) == (1, f"adamix: another run is writing to {out}\n")
     runs.save_npz(data, *runs.shaded_images(seed=1))
-    with pytest.raises(RunError, match="data_fingerprint was"):
+    with pytest.raises(UserError, match="data_fingerprint was"):
         runs.train(out, resume=True, data=data)
     assert before == {path: path.read_bytes() for path in out.iterdir()}
 
@@ -135,10 +135,10 @@ def test_damaged_and_newer_checkpoints_are_named(tmp_path):
     safetensors.torch.save_file(
         {"a": torch.ones(9)}, path, {"adamix_kind": "checkpoint", "format_version": "3"}
     )
-    with pytest.raises(RunError, match="format version 3"):
+    with pytest.raises(UserError, match="format version 3"):
         Checkpoint.load(path)
     path.write_bytes(path.read_bytes()[:-5])
-    with pytest.raises(RunError, match="truncated or damaged"):
+    with pytest.raises(UserError, match="truncated or damaged"):
         Checkpoint.load(path)
 
 

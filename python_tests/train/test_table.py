@@ -1,7 +1,7 @@
 import pytest
 
-from adamix_ext.train.errors import RunError
-from adamix_ext.train.noisy import table
+from adamix_ext.data import tables as table
+from adamix_ext.errors import UserError
 
 CLEAN = "a,price,b\n0,0,0\n1.5,1200,-2\n3,0.25,4\n"
 
@@ -51,7 +51,7 @@ def test_tables_as_spreadsheets_save_them(tmp_path, monkeypatch, text, chunk_cel
     ],
 )
 def test_a_fault_is_named(tmp_path, text, message):
-    with pytest.raises(RunError, match=message):
+    with pytest.raises(UserError, match=message):
         read(tmp_path, text)
 
 

@@ -8,12 +8,12 @@ import runs
 import torch
 from PIL import Image
 
+from adamix_ext.errors import UserError
+from adamix_ext.runs.options import build
 from adamix_ext.train import compare
 from adamix_ext.train.classifier import load_classifier
 from adamix_ext.train.config import Config, read_toml, resolve
-from adamix_ext.train.errors import RunError
 from adamix_ext.train.models import build_model
-from adamix_ext.train.options import build
 
 
 @pytest.fixture
@@ -139,7 +139,7 @@ def test_the_papers_models_and_recipes():
     ],
 )
 def test_bad_options(options, message):
-    with pytest.raises(RunError, match=message):
+    with pytest.raises(UserError, match=message):
         build(Config, options)
 
 

@@ -11,8 +11,8 @@ from torch import Tensor
 from adamix_ext import noisy_copies
 from adamix_ext.nn.ridge import Criterion
 from adamix_ext.nn.streams import substream
-from adamix_ext.train.noisy.models import Linear, Mlp
-from adamix_ext.train.noisy.problem import Problem
+from adamix_ext.noisy.models import Linear, Mlp
+from adamix_ext.noisy.problem import Problem
 
 # (x, row ids, epoch, first copy, count) -> (count · rows, m)
 MakeCopies = Callable[[Tensor, Tensor, int, int, int], Tensor]

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from adamix_ext.train.errors import RunError
+from adamix_ext.errors import UserError
 
 _SAMPLE_ROWS = 500
 _CHUNK_CELLS = 1_000_000
@@ -35,7 +35,7 @@ def read_table(path: Path, target: str, ignore: list[str], decimal: str | None) 
         used = [i for i, name in enumerate(header) if name.strip() and i not in {*ignored, last}]
         unnamed = [i for i, name in enumerate(header) if not name.strip() and i not in ignored]
         if not used:
-            raise RunError(f"{path} has no feature beside the target {names[last]!r}")
+            raise UserError(f"{path} has no feature beside the target {names[last]!r}")
         used.append(last)
         cells = [row[i].strip() for row in sample for i in used if i < len(row)]
         mark = (
@@ -65,11 +65,11 @@ def read_table(path: Path, target: str, ignore: list[str], decimal: str | None) 
                     origin = numbers[0].copy() if origin is None else origin
                     parts.append((numbers - origin).astype(np.float32, order="C"))
     except UnicodeError as error:
-        raise RunError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from error
+        raise UserError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from error
     except (csv.Error, pd.errors.ParserError) as error:
-        raise RunError(f"{path} is not a table: {str(error).strip()}") from error
+        raise UserError(f"{path} is not a table: {str(error).strip()}") from error
     if origin is None:
-        raise RunError(f"{path} has no rows under its header")
+        raise UserError(f"{path} has no rows under its header")
     return np.concatenate(parts)
 
 
@@ -87,7 +87,7 @@ def _find_header(path: Path, target: str) -> tuple[str, int, list[str], list[lis
                 found.append((len(named), -number, separator, row, rows[number:]))
     if not found:
         columns = ", ".join(max(widest, key=len, default=[])[:30]) or "none"
-        raise RunError(
+        raise UserError(
             f"{path} has no header with a column {target!r} and a feature; "
             f"the names in it are: {columns}"
         )
@@ -98,7 +98,7 @@ def _find_header(path: Path, target: str) -> tuple[str, int, list[str], list[lis
 def _find_column(path: Path, names: list[str], wanted: str) -> int:
     places = [i for i, name in enumerate(names) if _plain(name) == _plain(wanted)]
     if len(places) != 1:
-        raise RunError(f"{path} must have one column {wanted!r}, and has {len(places)}")
+        raise UserError(f"{path} must have one column {wanted!r}, and has {len(places)}")
     return places[0]
 
 
@@ -108,7 +108,7 @@ def _find_mark(path: Path, cells: list[str], separator: str) -> str:
         if (mark, separator) == (".", ",") or not _MAYBE_THOUSANDS.fullmatch(cell):
             return mark
     if marked:
-        raise RunError(
+        raise UserError(
             f"in {path}, {marked[0][1]} may have a decimal mark or a thousands separator. "
             "Give --decimal point or comma, and save numbers without thousands separators"
         )
@@ -130,7 +130,7 @@ def _numbers(
     chunk = chunk.dropna(how="all")
     for row, place in np.argwhere(chunk[unnamed].notna())[:1]:
         name = names[unnamed[place]]
-        raise RunError(
+        raise UserError(
             f"{path}, row {chunk.index[row]}: {name} has a value but no name. Name it, "
             f"or pass --ignore {name!r}"
         )
@@ -144,7 +144,7 @@ def _numbers(
         cell = chunk[used[place]].iloc[row]
         fault = "is not a plain number" if np.isnan(numbers[row, place]) else "is beyond ±1e18"
         problem = "the cell is empty" if pd.isna(cell) else f"{str(cell)!r} {fault}"
-        raise RunError(
+        raise UserError(
             f"{path}, row {chunk.index[row]}, column {names[used[place]]!r}: {problem}. "
             "Mend the cell, or leave the column out with --ignore"
         )

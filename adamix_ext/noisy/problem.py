@@ -6,9 +6,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from adamix_ext.train.errors import RunError
-from adamix_ext.train.noisy.config import NoisyConfig
-from adamix_ext.train.noisy.table import read_table
+from adamix_ext.data.tables import read_table
+from adamix_ext.errors import UserError
+from adamix_ext.noisy.config import NoisyConfig
 
 _SYNTHETIC_TEST_ROWS = 1000
 _MOST_SYNTHETIC_CELLS = 2**31
@@ -28,7 +28,7 @@ class Problem:
 def synthetic_problem(n: int, m: int, seed: int) -> Problem:
     """x ~ N(0, 0.5²), and y = x₁ − x₂ + N(0, 0.2²)."""
     if (n + _SYNTHETIC_TEST_ROWS) * m > _MOST_SYNTHETIC_CELLS:
-        raise RunError(
+        raise UserError(
             f"(n + {_SYNTHETIC_TEST_ROWS}) · m must be at most 2^31, got n = {n} and m = {m}"
         )
     generator = torch.Generator().manual_seed(seed)
@@ -45,12 +45,12 @@ def synthetic_problem(n: int, m: int, seed: int) -> Problem:
 def table_problem(config: NoisyConfig) -> Problem:
     """Features and target are standardised by the training rows alone."""
     if config.data is None or config.target is None:
-        raise RunError("--data and --target go together: a table, and the column to predict")
+        raise UserError("--data and --target go together: a table, and the column to predict")
     ignored = [name for name in config.ignore.split(",") if name.strip()]
     values = torch.from_numpy(read_table(Path(config.data), config.target, ignored, config.decimal))
     n = len(values) - round(config.test_fraction * len(values))
     if n < 2:
-        raise RunError(f"training needs at least 2 rows, and {config.data} leaves {n}")
+        raise UserError(f"training needs at least 2 rows, and {config.data} leaves {n}")
     values = values[
         torch.randperm(len(values), generator=torch.Generator().manual_seed(config.seed))
     ]

@@ -6,7 +6,7 @@ parameters[0] holds the weights on the inputs. Only they meet the noise, so only
 import torch
 from torch import Tensor
 
-from adamix_ext.train.noisy.problem import Problem
+from adamix_ext.noisy.problem import Problem
 
 MLP_UNITS = 32
 

@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from adamix_ext.train.options import option
+from adamix_ext.runs.options import option
 
 
 @dataclass(frozen=True)

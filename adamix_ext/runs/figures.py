@@ -6,7 +6,7 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from adamix_ext.train.storage import write_atomically
+from adamix_ext.runs.files import write_atomically
 
 
 def new_figure(title: str, width: float, height: float) -> Figure:

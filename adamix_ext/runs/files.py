@@ -12,7 +12,7 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
-from adamix_ext.train.errors import RunError
+from adamix_ext.errors import UserError
 
 FORMAT_VERSION = 2
 
@@ -26,7 +26,7 @@ def write_atomically(path: Path, content: bytes | str) -> None:
             os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
-        raise RunError(
+        raise UserError(
             f"cannot write {path}: {error.strerror}. The files written before are intact"
         ) from error
     finally:
@@ -52,9 +52,9 @@ def load_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, An
         with safetensors.safe_open(path, "pt") as file:
             metadata, names = file.metadata() or {}, file.keys()
             if metadata.get("adamix_kind") != kind:
-                raise RunError(f"{path} is not an adamix {kind}")
+                raise UserError(f"{path} is not an adamix {kind}")
             if metadata["format_version"] not in map(str, range(1, FORMAT_VERSION + 1)):
-                raise RunError(
+                raise UserError(
                     f"{path} has format version {metadata['format_version']}, and this release "
                     f"reads up to {FORMAT_VERSION}; upgrade adamix-ext"
                 )
@@ -62,7 +62,7 @@ def load_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, An
                 metadata["facts"]
             )
     except safetensors.SafetensorError as error:
-        raise RunError(f"{path} is truncated or damaged: {error}") from error
+        raise UserError(f"{path} is truncated or damaged: {error}") from error
 
 
 def numbered_folders(stem: str) -> list[Path]:
@@ -82,11 +82,11 @@ def claim_folder(folder: Path, resume_marker: str | None = None) -> Iterator[Non
             # Unlike flock, this is not inherited by DataLoader workers, which can outlive a kill.
             fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except (BlockingIOError, PermissionError) as error:
-            raise RunError(f"another run is writing to {folder}") from error
+            raise UserError(f"another run is writing to {folder}") from error
         names = {path.name for path in folder.iterdir() if not path.name.startswith(".")}
         if names and resume_marker not in names:
             can_resume = resume_marker is None and names & {"config.toml", "compare.json"}
-            raise RunError(
+            raise UserError(
                 f"{folder} is not empty; choose another --out"
                 + (", or add --resume" if can_resume else "")
             )

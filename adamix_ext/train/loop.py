@@ -6,12 +6,12 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
+from adamix_ext.data.dataset import Data
+from adamix_ext.errors import UserError
 from adamix_ext.train.batches import Batches
 from adamix_ext.train.config import Config
-from adamix_ext.train.data import Data
-from adamix_ext.train.errors import RunError
 from adamix_ext.train.graph import GraphedStep
-from adamix_ext.train.objective import Objective
+from adamix_ext.train.methods import Objective
 from adamix_ext.train.step import Step, autocast
 from adamix_ext.train.world import World
 
@@ -27,7 +27,7 @@ class Trainer:
         # Every batch is full, so that one graph serves all; the rows left over change each epoch.
         share = len(self.batches["train"]) // world.size
         if share < 2:
-            raise RunError(f"each process needs at least 2 training samples, got {share}")
+            raise UserError(f"each process needs at least 2 training samples, got {share}")
         self.batch_size = min(config.batch_size, share)
         self.steps_per_epoch = share // self.batch_size
 
@@ -68,7 +68,7 @@ class Trainer:
         if not all(
             value.isfinite().all() for value in (means, *self.objective.state_dict().values())
         ):
-            raise RunError(
+            raise UserError(
                 f"the loss or the weights turned NaN or infinite in epoch {epoch + 1}; try a lower "
                 "--lr. Any earlier checkpoint is intact"
             )

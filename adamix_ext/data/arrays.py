@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from adamix_ext.train.errors import RunError
+from adamix_ext.errors import UserError
 
 Splits = dict[str, tuple[np.ndarray, np.ndarray]]
 
@@ -51,7 +51,7 @@ def read_named(name: str) -> Splits:
                 wanted = f"{kind.filename} in {cache}"
             else:
                 wanted = f"its four unpacked IDX files in {cache / kind.__name__ / 'raw'}"
-            raise RunError(
+            raise UserError(
                 f"could not download or read {name} ({' '.join(str(error).split())}). Put {wanted}"
             ) from error
         splits[split] = (
@@ -73,7 +73,7 @@ def idx_files(folder: Path) -> dict[tuple[str, str], Path]:
             role = "train" if match[1].lower() == "train" else "test", match[2].lower()
             first = found.setdefault(role, path)
             if first != path and first.name != path.stem:
-                raise RunError(
+                raise UserError(
                     f"both {first.name} and {path.name} in {folder} hold {' '.join(role)}; keep one"
                 )
     return found
@@ -84,7 +84,7 @@ def read_idx_folder(folder: Path) -> Splits:
     for split in {"train"} | {split for split, _ in files}:
         for role in "images", "labels":
             if (split, role) not in files:
-                raise RunError(f"{folder} has no IDX file of {split} {role}")
+                raise UserError(f"{folder} has no IDX file of {split} {role}")
         splits[split] = _read_idx(files[split, "images"]), _read_idx(files[split, "labels"])
     return splits
 
@@ -103,7 +103,7 @@ def _read_idx(path: Path) -> np.ndarray:
         if len(content) - start != (size := math.prod(shape) * dtype.itemsize):
             raise ValueError(f"its header promises {size} bytes, and {len(content) - start} follow")
     except _DAMAGED as error:
-        raise RunError(f"{path} is truncated or damaged: {error}") from error
+        raise UserError(f"{path} is truncated or damaged: {error}") from error
     return (
         np.frombuffer(content, dtype, offset=start).reshape(shape).astype(dtype.newbyteorder("="))
     )
@@ -118,13 +118,13 @@ def read_npz(path: Path) -> Splits:
                 wanted = f"x_{split}", f"y_{split}"
                 missing = [name for name in wanted if name not in names]
                 if missing and (split == "train" or len(missing) == 1):
-                    raise RunError(
+                    raise UserError(
                         f"{path} has no array {missing[0]}; it has {', '.join(archive.files)}"
                     )
                 if not missing:
                     splits[split] = archive[names[wanted[0]]], archive[names[wanted[1]]]
     except _DAMAGED as error:
-        raise RunError(
+        raise UserError(
             f"{path} is truncated, or is not an .npz of plain arrays: {error}"
         ) from error
     return splits

@@ -12,8 +12,8 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from adamix_ext.train.arrays import Splits
-from adamix_ext.train.errors import RunError
+from adamix_ext.data.arrays import Splits
+from adamix_ext.errors import UserError
 
 _EXTENSIONS = {
     ".jpg",
@@ -71,7 +71,7 @@ def list_images(root: Path) -> Splits:
     for split, folder in roots.items():
         pairs = [(file, group.name) for group in _subfolders(folder) for file in _images_in(group)]
         if not pairs:
-            raise RunError(f"{folder} holds neither IDX files nor class folders with images")
+            raise UserError(f"{folder} holds neither IDX files nor class folders with images")
         files, names = zip(*pairs, strict=True)
         splits[split] = np.array(files), np.array(names)
     return splits
@@ -83,7 +83,7 @@ def _opened(file: str | Path) -> Iterator[Image.Image]:
         with Image.open(file) as image:
             yield image
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise RunError(f"cannot read the image {file}: {error}") from error
+        raise UserError(f"cannot read the image {file}: {error}") from error
 
 
 def default_side(files: np.ndarray) -> int:

@@ -1,2 +1,2 @@
-class RunError(Exception):
+class UserError(Exception):
     """A fault that the user can mend. The command prints the message alone, and exits with 1."""

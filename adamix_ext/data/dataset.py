@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from adamix_ext.train import arrays, folders
-from adamix_ext.train.arrays import Splits
+from adamix_ext.data import arrays, folders
+from adamix_ext.data.arrays import Splits
+from adamix_ext.errors import UserError
 from adamix_ext.train.config import Config
-from adamix_ext.train.errors import RunError
 
 
 @dataclass(frozen=True)
@@ -40,10 +40,10 @@ def load_data(config: Config) -> Data:
     splits = {name: _checked(name, *stored.pop(name)) for name in sorted(stored)}
     classes = np.unique(splits["train"][1])
     if len(classes) < 2:
-        raise RunError(f"the training data must have at least 2 classes, got {classes.tolist()}")
+        raise UserError(f"the training data must have at least 2 classes, got {classes.tolist()}")
     for name, (_, labels) in splits.items():
         if unknown := sorted(set(labels.tolist()) - set(classes.tolist())):
-            raise RunError(
+            raise UserError(
                 f"the {name} split has labels that the training split lacks: {unknown[:5]}"
             )
     splits = _draw_splits(splits, config)
@@ -78,7 +78,7 @@ def _read(source: str) -> tuple[Splits, bool]:
         return arrays.read_npz(path), False
     if not path.is_dir():
         names = ", ".join(("digits", *arrays.NAMED))
-        raise RunError(f"data {source!r} is no file or folder, nor one of {names}")
+        raise UserError(f"data {source!r} is no file or folder, nor one of {names}")
     if arrays.idx_files(path):
         return arrays.read_idx_folder(path), False
     return folders.list_images(path), True
@@ -86,7 +86,7 @@ def _read(source: str) -> tuple[Splits, bool]:
 
 def _checked(name: str, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if x.ndim == 0 or y.ndim == 0 or len(x) != len(y) or x.size == 0:
-        raise RunError(
+        raise UserError(
             f"the {name} split needs samples, and one label for each; "
             f"got shapes {x.shape} and {y.shape}"
         )
@@ -95,16 +95,16 @@ def _checked(name: str, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.nd
     elif y.ndim == 2 and np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all():
         y = y.argmax(1)
     if y.ndim != 1:
-        raise RunError(
+        raise UserError(
             f"the {name} labels must be one class a sample, or one-hot rows; got shape {y.shape}"
         )
     if y.dtype.kind == "f" and (fractional := ~np.isfinite(y) | (y != y.round())).any():
-        raise RunError(
+        raise UserError(
             f"the {name} labels must be classes, "
             f"got {y[fractional][0]} in row {fractional.argmax()}"
         )
     if x.dtype.kind == "f" and not (finite := np.isfinite(x).reshape(len(x), -1).all(1)).all():
-        raise RunError(f"the {name} samples hold NaN or infinity, first in row {finite.argmin()}")
+        raise UserError(f"the {name} samples hold NaN or infinity, first in row {finite.argmin()}")
     return x, y.astype(str if y.dtype.kind in "SU" else np.int64)
 
 
@@ -124,7 +124,7 @@ def _draw_splits(splits: Splits, config: Config) -> Splits:
     def hold_out(name: str, share: float) -> None:
         chosen, (x, y) = take(share, least=0, spare=1), splits["train"]
         if not chosen.any():
-            raise RunError(
+            raise UserError(
                 f"{len(y)} samples are too few to hold out a {name} split of {share:.0%} of "
                 "each class"
             )
@@ -135,7 +135,7 @@ def _draw_splits(splits: Splits, config: Config) -> Splits:
     if "test" not in splits:
         hold_out("test", config.test_fraction)
     if config.val_fraction and "val" in splits:
-        raise RunError("the data has a validation split of its own; leave out val_fraction")
+        raise UserError("the data has a validation split of its own; leave out val_fraction")
     if config.val_fraction:
         hold_out("val", config.val_fraction)
     if config.fraction < 1:
@@ -154,7 +154,7 @@ def _image_files(splits: Splits, config: Config) -> dict[str, Tensor | folders.I
 def channels_last(x: np.ndarray, channels: str | None) -> np.ndarray:
     """(N, H, W, C) for images, and (N, F) for vectors."""
     if x.dtype.kind not in "buif" or not 1 <= x.ndim <= 4:
-        raise RunError(
+        raise UserError(
             "samples must be numbers of shape (N, F), (N, H, W) or with channels; "
             f"got {x.dtype} of shape {x.shape}"
         )
@@ -167,7 +167,7 @@ def channels_last(x: np.ndarray, channels: str | None) -> np.ndarray:
         elif (first == middle) != (middle == last):
             channels = "last" if first == middle else "first"
         else:
-            raise RunError(
+            raise UserError(
                 f"the channel axis of shape {x.shape} is unclear; give --channels first or last"
             )
     return np.moveaxis(x, 1, -1) if channels == "first" else x
@@ -179,7 +179,7 @@ def _tensors(splits: Splits, channels: str | None) -> tuple[float, dict[str, Ten
     shape = samples["train"].shape[1:]
     for name, x in samples.items():
         if x.shape[1:] != shape:
-            raise RunError(
+            raise UserError(
                 f"the {name} samples have shape {x.shape[1:]}, but the training samples {shape}"
             )
     for scale in (1.0, 255.0) if len(shape) == 3 else ():

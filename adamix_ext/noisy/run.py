@@ -11,14 +11,14 @@ from matplotlib.figure import Figure
 from rich.console import Console
 from rich.progress import Progress
 
+from adamix_ext.errors import UserError
 from adamix_ext.nn.ridge import Criterion, ridge_equivalent
-from adamix_ext.train import storage
-from adamix_ext.train.errors import RunError
-from adamix_ext.train.figures import finish_axes, new_figure, save_figure
-from adamix_ext.train.noisy.config import NoisyConfig
-from adamix_ext.train.noisy.descent import Descent, curvature, keyed_copies
-from adamix_ext.train.noisy.models import Linear, Mlp
-from adamix_ext.train.noisy.problem import Problem, synthetic_problem, table_problem
+from adamix_ext.noisy.config import NoisyConfig
+from adamix_ext.noisy.descent import Descent, curvature, keyed_copies
+from adamix_ext.noisy.models import Linear, Mlp
+from adamix_ext.noisy.problem import Problem, synthetic_problem, table_problem
+from adamix_ext.runs import files
+from adamix_ext.runs.figures import finish_axes, new_figure, save_figure
 from adamix_ext.train.world import choose_device
 
 _STYLES: dict[str, dict[str, Any]] = {
@@ -46,7 +46,7 @@ def four_descents(
     x = problem.splits["train"][0]
     n = len(x)
     if config.tau is not None and config.noise_std is not None:
-        raise RunError("give --tau or --noise-std, not both")
+        raise UserError("give --tau or --noise-std, not both")
     tau = 1.0 if config.tau is None else config.tau
     tau = tau if config.noise_std is None else config.noise_std * math.sqrt(n)
     ridge = ridge_equivalent(copies, n, criterion, tau=tau)
@@ -89,7 +89,7 @@ def _trace(name: str, descent: Descent, epochs: int, progress: Progress) -> Curv
         for split, curve in curves.items():
             curve[epoch] = descent.error(split).cpu().numpy()
         if not curves["train"][epoch].max() <= _DIVERGED * curves["train"][0].max():
-            raise RunError(
+            raise UserError(
                 f"{_STYLES[name]['label']} diverged in epoch {epoch}, "
                 f"at a learning rate of {descent.lr:.3g}; lower --lr"
             )
@@ -106,9 +106,9 @@ def run_noisy(config: NoisyConfig, out: Path | None = None, quiet: bool = False)
     cases: list[tuple[Criterion, int]] = [(config.criterion or "mse", config.copies)]
     if config.criterion is None and not from_table:
         cases = [("sse", config.copies), *cases, ("minibatch", config.copies), ("minibatch", 1)]
-    out = out or storage.numbered_folders("noisy")[-1]
+    out = out or files.numbered_folders("noisy")[-1]
     with (
-        storage.claim_folder(out),
+        files.claim_folder(out),
         Progress(console=Console(stderr=True, quiet=quiet), transient=True) as progress,
     ):
         panels = []
@@ -124,7 +124,7 @@ def run_noisy(config: NoisyConfig, out: Path | None = None, quiet: bool = False)
             panels.append(Panel(facts, curves))
         summary = panels[0].facts | {"panels": [panel.facts for panel in panels], "out": str(out)}
         save_figure(out / "report.png", _draw(config, panels))
-        storage.write_json(out / "summary.json", summary)
+        files.write_json(out / "summary.json", summary)
     return summary
 
 

@@ -7,7 +7,7 @@ import typing
 from collections.abc import Mapping
 from typing import Any, Literal, TypeVar
 
-from adamix_ext.train.errors import RunError
+from adamix_ext.errors import UserError
 
 Options = TypeVar("Options")
 
@@ -29,7 +29,7 @@ def build(kind: type[Options], values: Mapping[str, Any]) -> Options:
         name = key.replace("-", "_")
         if name not in fields:
             close = difflib.get_close_matches(name, fields, 1)
-            raise RunError(
+            raise UserError(
                 f"unknown option {key!r}" + (f"; did you mean {close[0]!r}?" if close else "")
             )
         checked[name] = _check(fields[name], value)
@@ -42,15 +42,15 @@ def _check(field: dataclasses.Field[Any], value: Any) -> Any:
         value = float(value)
     if typing.get_origin(kind) is Literal:
         if value not in typing.get_args(kind):
-            raise RunError(
+            raise UserError(
                 f"{field.name} must be one of {', '.join(typing.get_args(kind))}, got {value!r}"
             )
     elif type(value) is not kind:
-        raise RunError(f"{field.name} must be of type {kind.__name__}, got {value!r}")
+        raise UserError(f"{field.name} must be of type {kind.__name__}, got {value!r}")
     elif kind is float and not math.isfinite(value):
-        raise RunError(f"{field.name} must be finite, got {value}")
+        raise UserError(f"{field.name} must be finite, got {value}")
     if least is not None and value < least:
-        raise RunError(f"{field.name} must be at least {least}, got {value}")
+        raise UserError(f"{field.name} must be at least {least}, got {value}")
     if most is not None and value > most:
-        raise RunError(f"{field.name} must be at most {most}, got {value}")
+        raise UserError(f"{field.name} must be at most {most}, got {value}")
     return value

@@ -1,0 +1,1 @@
+"""What every command shares: options, run folders, safe files and figures."""
