@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import torch
 import typer
@@ -18,8 +18,16 @@ from adamix_ext import self_check
 from adamix_ext.binaries import build_facts, cuda_problems
 from adamix_ext.errors import UserError
 from adamix_ext.noisy.config import NoisyConfig
-from adamix_ext.runs.options import build, value_type
-from adamix_ext.train.config import Config, read_toml
+from adamix_ext.runs.options import (
+    AUTOMATIC,
+    checked,
+    names_in,
+    read_toml,
+    refuse_unused,
+    value_type,
+)
+from adamix_ext.train.config import Config
+from adamix_ext.train.methods import COMPARED
 
 app = typer.Typer(
     help="Mixing and noise augmentation for PyTorch.",
@@ -39,8 +47,11 @@ File = Annotated[
     Path | None, typer.Option("--config", help="A TOML file of options; flags win over it.")
 ]
 
-_EXTRAS = {"torchvision": "vision"} | dict.fromkeys(
-    ("matplotlib", "PIL", "sklearn", "pandas", "safetensors"), "train"
+Run = Annotated[Path, typer.Argument(help="The folder of a finished run, or its model's file.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the file --out.")]
+
+_EXTRAS = {"torchvision": "vision", "timm": "timm", "onnxscript": "onnx"} | dict.fromkeys(
+    ("matplotlib", "PIL", "sklearn", "scipy", "pandas", "safetensors"), "train"
 )
 
 
@@ -51,8 +62,8 @@ def command_with(options: type, without: tuple[str, ...] = ()) -> Callable[[Comm
         parameters = list(inspect.signature(command).parameters.values())[:-1]
         for field in dataclasses.fields(options):
             if field.name not in without:
-                shown = "automatic" if field.default is None else str(field.default)
-                flag = typer.Option(help=field.metadata["help"], show_default=shown)
+                shown = "automatic" if field.default in (None, AUTOMATIC) else str(field.default)
+                flag = typer.Option(help=field.metadata["help"], show_default=shown or False)
                 annotation = Annotated[value_type(field) | None, flag]  # type: ignore[valid-type]
                 parameters.append(
                     inspect.Parameter(
@@ -69,10 +80,12 @@ def command_with(options: type, without: tuple[str, ...] = ()) -> Callable[[Comm
     return register
 
 
-def _given(file: Path | None, flags: dict[str, Any]) -> dict[str, Any]:
-    return (read_toml(file) if file else {}) | {
-        name: value for name, value in flags.items() if value is not None
-    }
+def _given(
+    kind: type, file: Path | None, flags: dict[str, Any]
+) -> tuple[dict[str, Any], list[str]]:
+    """The options, and which of them are flags. A file may also list those that have no effect."""
+    flags = {name: value for name, value in flags.items() if value is not None}
+    return checked(kind, read_toml(file) if file else {}) | checked(kind, flags), list(flags)
 
 
 @app.command()
@@ -93,63 +106,88 @@ def info(
 
 @command_with(Config)
 def train(out: Out = None, resume: Resume = False, config: File = None, **flags: Any) -> None:
-    """Train a classifier with AdaMixUp, MixUp, noisy copies or no augmentation."""
-    from adamix_ext.train import run
+    """Train a classifier with AdaMixUp, MixUp, CutMix, noisy copies or no augmentation."""
+    from adamix_ext.train import run, summary
 
-    summary = run.train(build(Config, _given(config, flags)), out, resume)
+    given, named = _given(Config, config, flags)
+    result = run.train(given, out, resume, flags=named)
     if os.environ.get("RANK", "0") == "0":
-        print(
-            f"test error {summary['test_error']:.2f}%, in {summary['seconds']:.0f} s: "
-            f"{summary['out']}"
-        )
+        print(summary.last_line(result))
 
 
 @command_with(Config, without=("method",))
 def compare(
     methods: Annotated[
-        str, typer.Option(help="Comma-separated; each may set options, as in adamixup:fold=3.")
-    ] = "none,mixup,adamixup",
-    seeds: Annotated[int, typer.Option(help="How many seeds, from --seed on.")] = 3,
+        str | None,
+        typer.Option(
+            help="Comma-separated; each may set options, as in adamixup:fold=3.",
+            show_default=",".join(COMPARED),
+        ),
+    ] = None,
+    seeds: Annotated[
+        int | None, typer.Option(help="How many seeds, from --seed on.", show_default="3")
+    ] = None,
     out: Out = None,
     resume: Resume = False,
     config: File = None,
     **flags: Any,
 ) -> None:
-    """Train several methods over several seeds, and print and plot their errors and times."""
-    from adamix_ext.train import compare
+    """Train several methods over several seeds, and say whether each beats the first."""
+    from adamix_ext.train import compare, comparison
 
-    names = list(dict.fromkeys(name.strip() for name in methods.split(",") if name.strip()))
-    Console(markup=False).print(
-        compare.table(compare.compare(_given(config, flags), names, seeds, out, resume))
-    )
+    given, named = _given(Config, config, flags)
+    names = None if methods is None else list(names_in(methods))
+    rows = compare.compare(given, names, seeds, out, resume, flags=named)
+    Console(markup=False, emoji=False).print(comparison.table(rows))
+    print(*comparison.sentences(rows), sep="\n")
 
 
 @command_with(NoisyConfig)
 def noisy(out: Out = None, config: File = None, **flags: Any) -> None:
     """Fit a regression by plain descent, ridge descent, and off-line and on-line noisy copies."""
-    from adamix_ext.noisy.run import run_noisy
+    from adamix_ext.noisy import report, run
 
-    summary = run_noisy(build(NoisyConfig, _given(config, flags)), out)
-    heading = "{criterion}, K = {copies}: λ = {ridge_lambda:.4g}, learning rate × {lr_factor:g}"
-    for panel in summary["panels"]:
-        print(heading.format(**panel))
-        for key, title in ("final_error", "training"), ("final_test_error", "held-out"):
-            if key in panel:
-                print(
-                    f"  {title} MSE:",
-                    ", ".join(f"{name} {error:.4g}" for name, error in panel[key].items()),
-                )
-    print(f"results: {summary['out']}")
+    given, named = _given(NoisyConfig, config, flags)
+    options = NoisyConfig(**given)
+    refuse_unused(named, options.unused_options())
+    print(*report.closing_lines(run.run_noisy(options, out)), sep="\n")
+
+
+@app.command()
+def predict(
+    run: Run,
+    inputs: Annotated[list[Path], typer.Argument(help="Image files, folders, .npz or CSV files.")],
+    out: Annotated[Path | None, typer.Option(help="A CSV file; by default it prints.")] = None,
+    overwrite: Overwrite = False,
+    decimal: Annotated[
+        Literal["auto", "point", "comma"], typer.Option(help="A table's decimal mark.")
+    ] = "auto",
+    device: Annotated[str, typer.Option(help="cpu, cuda or cuda:N.")] = "auto",
+) -> None:
+    """Give a row for each sample: the input, the prediction, and each class's probability."""
+    from adamix_ext.deploy.predict import predict
+
+    predict(run, inputs, out, overwrite, decimal, device)
+
+
+@app.command()
+def export(
+    run: Run,
+    out: Annotated[Path, typer.Option(help="A .pt2 file for torch.export, or an .onnx file.")],
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a run's model with its normalisation, for use without this package."""
+    from adamix_ext.deploy.export import export
+
+    print(*export(run, out, overwrite), sep="\n")
 
 
 def _stop(number: int, _frame: object) -> None:
     if torch.utils.data.get_worker_info():
         return  # its parent got the signal too, and ends it
-    print(
-        f"\nadamix: stopped by {signal.Signals(number).name}. Any checkpoint is intact; "
-        "to go on from it, add --resume",
-        file=sys.stderr,
-    )
+    resumes = sys.argv[1:2] in (["train"], ["compare"])
+    advice = ". Any checkpoint is intact; to go on from it, add --resume" * resumes
+    print(f"\nadamix: stopped by {signal.Signals(number).name}{advice}", file=sys.stderr)
     sys.exit(128 + number)
 
 

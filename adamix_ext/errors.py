@@ -1,2 +1,12 @@
-class UserError(Exception):
-    """A fault that the user can mend. The command prints the message alone, and exits with 1."""
+from collections.abc import Iterable
+
+
+class UserError(ValueError):
+    """A fault that the user can mend. A command prints the message alone, and exits with 1."""
+
+
+def listed(items: Iterable[object], most: int = 8) -> str:
+    """For a message: the first few items, and how many more there are."""
+    words = [str(item) for item in items]
+    more = f" and {len(words) - most} more" if len(words) > most else ""
+    return ", ".join(words[:most]) + more

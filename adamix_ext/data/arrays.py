@@ -6,11 +6,13 @@ import os
 import re
 import zipfile
 import zlib
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
 
-from adamix_ext.errors import UserError
+from adamix_ext.data.splits import by_split
+from adamix_ext.errors import UserError, listed
 
 Splits = dict[str, tuple[np.ndarray, np.ndarray]]
 
@@ -21,6 +23,7 @@ NAMED = {
     "cifar10": "CIFAR10",
     "cifar100": "CIFAR100",
 }
+DIGITS_SCALE = 15.0  # from their 17 levels to grey levels
 _IDX_NAME = re.compile(r"(train|t10k|test).(images|labels).idx\d.\w+(\.gz)?$", re.IGNORECASE)
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 _DAMAGED = EOFError, OSError, ValueError, zlib.error, zipfile.BadZipFile
@@ -30,7 +33,7 @@ def read_digits() -> Splits:
     from sklearn.datasets import load_digits
 
     digits = load_digits()
-    return {"train": (digits.images * 15, digits.target)}  # from 17 levels to grey levels
+    return {"train": (digits.images, digits.target)}
 
 
 def read_named(name: str) -> Splits:
@@ -109,22 +112,37 @@ def _read_idx(path: Path) -> np.ndarray:
     )
 
 
-def read_npz(path: Path) -> Splits:
-    try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            names = {name.lower(): name for name in archive.files}
-            splits = {}
-            for split in "train", "val", "test":
-                wanted = f"x_{split}", f"y_{split}"
-                missing = [name for name in wanted if name not in names]
-                if missing and (split == "train" or len(missing) == 1):
-                    raise UserError(
-                        f"{path} has no array {missing[0]}; it has {', '.join(archive.files)}"
-                    )
-                if not missing:
-                    splits[split] = archive[names[wanted[0]]], archive[names[wanted[1]]]
-    except _DAMAGED as error:
-        raise UserError(
-            f"{path} is truncated, or is not an .npz of plain arrays: {error}"
-        ) from error
-    return splits
+def read_npz(path: Path, wanted: Callable[[list[str]], list[str]]) -> dict[str, np.ndarray]:
+    """The arrays that `wanted` picks from the names in the file."""
+    arrays = {}
+    with path.open("rb") as file:
+        if file.read(2) != b"PK":
+            raise UserError(
+                f"{path} is not an .npz file, as numpy.savez writes. For a CSV table, name the "
+                "column to predict with --target"
+            )
+        try:
+            with np.lib.npyio.NpzFile(file) as archive:
+                for name in wanted(archive.files):
+                    arrays[name] = np.asarray(archive[name])
+        except UserError:
+            raise
+        except _DAMAGED as error:
+            if "allow_pickle" not in str(error):
+                raise UserError(f"{path} is truncated or damaged: {error}") from error
+            raise UserError(
+                f"{name} in {path} holds Python objects, whose loading could run any code. Save "
+                "it as a plain array: np.asarray(values, str) for text, or float for numbers"
+            ) from error
+    return arrays
+
+
+def split_arrays(path: Path, names: list[str]) -> Mapping[str, tuple[str, str]]:
+    """The names of each split's samples and labels, such as x_train and y_train."""
+    spelled = {name.lower(): name for name in names}
+    endings = {name[2:] for name in spelled if re.fullmatch("[xy]_[a-z]+", name)}
+    found = {"train": "train"} | by_split(sorted(endings), f"Keep one of them in {path}")
+    for wanted in (f"{role}_{ending}" for ending in found.values() for role in "xy"):
+        if wanted not in spelled:
+            raise UserError(f"{path} has no array {wanted}; it has {listed(names) or 'none'}")
+    return {split: (spelled[f"x_{end}"], spelled[f"y_{end}"]) for split, end in found.items()}

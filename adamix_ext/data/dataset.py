@@ -1,212 +1,260 @@
-"""Turns any data source into checked splits of one shape, with classes counted from 0."""
+"""Turns any source into checked splits of one shape, with classes counted from 0."""
 
 import math
 import zlib
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from adamix_ext.data import arrays, folders
-from adamix_ext.data.arrays import Splits
-from adamix_ext.errors import UserError
-from adamix_ext.train.config import Config
+from adamix_ext.data import arrays, columns, images, labels, release_0_1, tables
+from adamix_ext.data.array_form import ArrayForm
+from adamix_ext.data.csv_layout import plain
+from adamix_ext.data.folders import Listing
+from adamix_ext.data.images import ImageFiles, ImageReading
+from adamix_ext.data.preprocessing import Preprocessing
+from adamix_ext.data.splits import TITLES, Draw
+from adamix_ext.errors import UserError, listed
+from adamix_ext.memory import expect_room
+
+NAMES = "digits", *arrays.NAMED
+Samples = Tensor | ImageFiles  # images (N, H, W, C), uint8 or float32; or float32 (N, F)
+
+
+@dataclass(frozen=True)
+class Source:
+    """What to read, and how to split it."""
+
+    data: str
+    target: str
+    ignore: tuple[str, ...]
+    categories: tuple[str, ...]
+    decimal: str
+    channels: str
+    folders: str
+    image_size: int  # 0 to choose one
+    centre_crop: bool
+    resident_bytes: float  # a folder that needs more stays on disk
+    test_fraction: float
+    val_fraction: float
+    fraction: float
+    split_seed: int
+    as_release_0_1: bool
 
 
 @dataclass(frozen=True)
 class Split:
-    x: Tensor | folders.ImageFiles  # images (N, H, W, C), uint8 or float32; or float32 (N, F)
+    x: Samples
     y: Tensor
+    names: np.ndarray  # of each sample: its file, or its row in the source
 
 
 @dataclass(frozen=True)
-class Data:
-    splits: dict[str, Split]  # train, test, and perhaps val
-    classes: list[int] | list[str]
-    mean: Tensor  # by channel or feature, of the training split
-    std: Tensor
-    float_scale: float  # what took the stored floats to grey levels
-    fingerprint: int  # tells a resumed run that its data changed
+class Dataset:
+    splits: dict[str, Split]  # train, and val or test or both
+    classes: list[Any]
+    preprocessing: Preprocessing
+    drawn: frozenset[str]  # the splits that depend on the split's seed
+    skipped: Mapping[str, int]  # files, by the reason
+    notes: list[str]
+    checksums: dict[str, int]  # tell a resumed run that its data changed
 
     @property
-    def sample_shape(self) -> tuple[int, ...]:
-        return tuple(self.splits["train"].x.shape[1:])
+    def final_split(self) -> str:
+        return "test" if "test" in self.splits else "val"
+
+    def describe(self) -> list[str]:
+        sizes = (
+            f"{len(self.splits[name].y):,} {title}" + " (drawn)" * (name in self.drawn)
+            for name, title in TITLES.items()
+            if name in self.splits
+        )
+        lines = [
+            f"samples: {', '.join(sizes)}",
+            f"classes: {len(self.classes)}: {listed(self.classes, 12)}",
+            f"a sample: {describe_sample(self.preprocessing)}",
+        ]
+        if self.skipped:
+            reasons = listed(f"{count:,} {reason}" for reason, count in self.skipped.items())
+            lines.append(f"skipped files: {reasons}")
+        return lines + [f"note: {note}" for note in self.notes]
 
 
-def load_data(config: Config) -> Data:
-    stored, from_files = _read(config.data)
-    splits = {name: _checked(name, *stored.pop(name)) for name in sorted(stored)}
-    classes = np.unique(splits["train"][1])
+def describe_sample(preprocessing: Preprocessing) -> str:
+    *size, last = preprocessing.arrays.shape
+    if preprocessing.columns:
+        return f"{last:,} features from {len(preprocessing.columns):,} columns"
+    how = (preprocessing.files or preprocessing.arrays).describe()
+    if not size:
+        return f"{last:,} features; {how}"
+    return f"an image {size[0]} high and {size[1]} wide, of {last} channel{'s' * (last > 1)}; {how}"
+
+
+@dataclass
+class _Stored:
+    """(samples, labels) by split, as the source has them. A sample may be a file or a row."""
+
+    splits: arrays.Splits
+    label_name: str = "y_train"
+    from_files: bool = False
+    table: tables.Table | None = None
+    skipped: Mapping[str, int] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+def load_dataset(source: Source) -> Dataset:
+    stored = _read(source)
+    classes = _check_labels(stored, source)
+    picks, drawn = _pick_rows(stored, source)
+    raw = {name: stored.splits[part][0][rows] for name, (part, rows) in picks.items()}
+    samples: Mapping[str, Samples]
+    if stored.table is not None:
+        features = columns.fit_columns(stored.table, raw["train"], source.categories)
+        preprocessing = Preprocessing.of_table(features)
+        samples = {
+            name: torch.from_numpy(columns.encode(stored.table, features, rows))
+            for name, rows in raw.items()
+        }
+        stored.notes += stored.table.notes
+    elif stored.from_files:
+        preprocessing, samples = _read_images(raw, source)
+    else:
+        scale = arrays.DIGITS_SCALE if source.data == "digits" else None
+        form = ArrayForm.of(raw, source.channels, scale)
+        preprocessing = Preprocessing(form)
+        samples = {name: form.encode(x, "the samples", form.grey_levels) for name, x in raw.items()}
+
+    splits = {}
+    for name, (part, rows) in picks.items():
+        y = stored.splits[part][1]
+        names = np.arange(len(y)) if stored.table is None else stored.table.rows
+        ids = torch.from_numpy(np.searchsorted(classes, y[rows]))
+        splits[name] = Split(samples[name], ids, raw[name] if stored.from_files else names[rows])
+    preprocessing.standardise_by(splits["train"].x)
+    facts = drawn, stored.skipped, stored.notes, _checksums(splits)
+    return Dataset(splits, classes.tolist(), preprocessing, *facts)
+
+
+def _read(source: Source) -> _Stored:
+    path = Path(source.data)
+    if source.data in NAMES:
+        named = source.data != "digits"
+        return _Stored(arrays.read_named(source.data) if named else arrays.read_digits())
+    if path.is_file():
+        is_table = source.target and path.suffix.lower() != ".npz"
+        return _read_table(path, source) if is_table else _read_npz(path, source)
+    if not path.is_dir():
+        raise UserError(f"data {source.data!r} is no file or folder, nor one of {listed(NAMES)}")
+    if arrays.idx_files(path):
+        return _Stored(arrays.read_idx_folder(path))
+    if source.as_release_0_1:
+        return _Stored(release_0_1.folder_splits(path), from_files=True)
+    listing = Listing(source.ignore)
+    splits = listing.splits(path, source.folders)
+    return _Stored(splits, from_files=True, skipped=listing.skipped, notes=listing.notes)
+
+
+def _read_npz(path: Path, source: Source) -> _Stored:
+    pairs: dict[str, tuple[str, str]] = {}
+    unused: list[str] = []
+
+    def wanted(names: list[str]) -> list[str]:
+        known = [n for n in names if n.lower() in release_0_1.ARRAYS or not source.as_release_0_1]
+        pairs.update(arrays.split_arrays(path, known))
+        used = [name for pair in pairs.values() for name in pair]
+        unused.extend(name for name in names if name not in used)
+        return used
+
+    found = arrays.read_npz(path, wanted)
+    splits = {split: (found[x], found[y]) for split, (x, y) in pairs.items()}
+    notes = [f"arrays that are not used: {listed(unused)}"] * bool(unused)
+    return _Stored(splits, pairs["train"][1], notes=notes)
+
+
+def _read_table(path: Path, source: Source) -> _Stored:
+    text = *source.categories, source.target
+    table = tables.read_training_table(path, source.target, source.ignore, text, source.decimal)
+    name, cells = columns.pop_target(table)
+    assert not isinstance(cells, tables.Numbers)
+    y = columns.class_labels(table, name, cells, plain(name) in map(plain, source.categories))
+    return _Stored({"train": (np.arange(len(y)), y)}, name, table=table)
+
+
+def _check_labels(stored: _Stored, source: Source) -> np.ndarray:
+    """Leaves one class for each sample in `stored`, and returns the classes."""
+    for name, (x, y) in stored.splits.items():
+        if x.ndim == 0 or y.ndim == 0 or len(x) != len(y) or x.size == 0:
+            raise UserError(
+                f"the {TITLES[name]} split needs samples, and one label for each; "
+                f"got shapes {x.shape} and {y.shape}"
+            )
+        if x.dtype.kind == "f" and not (good := np.isfinite(x).reshape(len(x), -1).all(1)).all():
+            raise UserError(
+                f"the {TITLES[name]} samples hold NaN or infinity, first in row {good.argmin()}"
+            )
+        stored.splits[name] = x, labels.as_classes(y, f"the {TITLES[name]} labels")
+    y = stored.splits["train"][1]
+    if not (source.as_release_0_1 or plain(stored.label_name) in map(plain, source.categories)):
+        labels.refuse_measurements(y, stored.label_name, has_held_out=len(stored.splits) > 1)
+    classes = np.unique(y)
     if len(classes) < 2:
         raise UserError(f"the training data must have at least 2 classes, got {classes.tolist()}")
-    for name, (_, labels) in splits.items():
-        if unknown := sorted(set(labels.tolist()) - set(classes.tolist())):
+    for name, (_, y) in stored.splits.items():
+        if unknown := sorted(set(np.unique(y).tolist()) - set(classes.tolist())):
             raise UserError(
-                f"the {name} split has labels that the training split lacks: {unknown[:5]}"
+                f"the {TITLES[name]} split has labels that the training split lacks: {unknown[:5]}"
             )
-    splits = _draw_splits(splits, config)
-
-    samples: dict[str, Tensor | folders.ImageFiles] = {}
-    scale = 1.0
-    if from_files:
-        samples |= _image_files(splits, config)
-    else:
-        scale, tensors = _tensors(splits, config.channels)
-        samples |= tensors
-    ready = {
-        name: Split(samples[name], torch.from_numpy(np.searchsorted(classes, splits[name][1])))
-        for name in sorted(splits)
-    }
-    fingerprint = 0
-    for split in ready.values():
-        content = split.x if isinstance(split.x, Tensor) else split.x[torch.tensor([0, -1])]
-        for tensor in content, split.y:
-            fingerprint = zlib.crc32(tensor.numpy().data, fingerprint)
-    return Data(ready, classes.tolist(), *_statistics(ready["train"].x), scale, fingerprint)
+    return classes
 
 
-def _read(source: str) -> tuple[Splits, bool]:
-    """The splits, and whether their samples are the names of image files."""
-    path = Path(source).expanduser()
-    if source == "digits":
-        return arrays.read_digits(), False
-    if source in arrays.NAMED:
-        return arrays.read_named(source), False
-    if path.is_file():
-        return arrays.read_npz(path), False
-    if not path.is_dir():
-        names = ", ".join(("digits", *arrays.NAMED))
-        raise UserError(f"data {source!r} is no file or folder, nor one of {names}")
-    if arrays.idx_files(path):
-        return arrays.read_idx_folder(path), False
-    return folders.list_images(path), True
+def _pick_rows(
+    stored: _Stored, source: Source
+) -> tuple[dict[str, tuple[str, Any]], frozenset[str]]:
+    """For each split, the stored split and the rows that it takes; and which splits were drawn."""
+    picks: dict[str, tuple[str, Any]] = {name: (name, slice(None)) for name in stored.splits}
+    draw, drawn = Draw(stored.splits["train"][1], source.split_seed), {}
+    if len(picks) == 1:
+        drawn["test"] = draw.hold_out("test", source.test_fraction)
+    if source.val_fraction:
+        if "val" in picks and "test" in picks:
+            raise UserError("the data has a validation split of its own; leave out --val-fraction")
+        if "val" in picks:
+            picks["test"] = picks.pop("val")
+            stored.notes.append("the data's own validation split tests, as another is drawn")
+        drawn["val"] = draw.hold_out("val", source.val_fraction)
+    if source.fraction < 1:
+        draw.thin(source.fraction)
+    if drawn or source.fraction < 1:
+        picks["train"] = "train", draw.training
+    picks |= {name: ("train", rows) for name, rows in drawn.items()}
+    return picks, frozenset([*drawn, *["train"] * (source.fraction < 1)])
 
 
-def _checked(name: str, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    if x.ndim == 0 or y.ndim == 0 or len(x) != len(y) or x.size == 0:
-        raise UserError(
-            f"the {name} split needs samples, and one label for each; "
-            f"got shapes {x.shape} and {y.shape}"
-        )
-    if y.ndim == 2 and y.shape[1] == 1:
-        y = y[:, 0]
-    elif y.ndim == 2 and np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all():
-        y = y.argmax(1)
-    if y.ndim != 1:
-        raise UserError(
-            f"the {name} labels must be one class a sample, or one-hot rows; got shape {y.shape}"
-        )
-    if y.dtype.kind == "f" and (fractional := ~np.isfinite(y) | (y != y.round())).any():
-        raise UserError(
-            f"the {name} labels must be classes, "
-            f"got {y[fractional][0]} in row {fractional.argmax()}"
-        )
-    if x.dtype.kind == "f" and not (finite := np.isfinite(x).reshape(len(x), -1).all(1)).all():
-        raise UserError(f"the {name} samples hold NaN or infinity, first in row {finite.argmin()}")
-    return x, y.astype(str if y.dtype.kind in "SU" else np.int64)
+def _read_images(
+    files: Mapping[str, np.ndarray], source: Source
+) -> tuple[Preprocessing, Mapping[str, Samples]]:
+    every = np.concatenate(list(files.values()))
+    side, old = source.image_size or images.default_side(files["train"]), source.as_release_0_1
+    ranges = release_0_1.RANGES if old else images.find_ranges(every)
+    reading = ImageReading((side, side, 3), ranges, source.centre_crop, draft=not old)
+    form = ArrayForm(reading.shape, grey_levels=True, extent=(0, 255, 255))
+    preprocessing, size = Preprocessing(form, reading), len(every) * math.prod(reading.shape)
+    if size > source.resident_bytes:
+        return preprocessing, {name: ImageFiles(part, reading) for name, part in files.items()}
+    expect_room(size, f"{len(every):,} images", "Lower --resident-gb, so that they stay on disk")
+    return preprocessing, {name: reading.read_all(part) for name, part in files.items()}
 
 
-def _draw_splits(splits: Splits, config: Config) -> Splits:
-    """Holds out what is missing or asked for, then thins the training split, class by class."""
-    splits, random = dict(splits), np.random.default_rng(config.split_seed)
-
-    def take(share: float, least: int, spare: int) -> np.ndarray:
-        labels = splits["train"][1]
-        order = random.permutation(len(labels))
-        order = order[np.argsort(labels[order], kind="stable")]
-        chosen = np.zeros(len(labels), bool)
-        for rows in np.split(order, np.unique(labels, return_counts=True)[1].cumsum()[:-1]):
-            chosen[rows[: min(max(round(share * len(rows)), least), len(rows) - spare)]] = True
-        return chosen
-
-    def hold_out(name: str, share: float) -> None:
-        chosen, (x, y) = take(share, least=0, spare=1), splits["train"]
-        if not chosen.any():
-            raise UserError(
-                f"{len(y)} samples are too few to hold out a {name} split of {share:.0%} of "
-                "each class"
-            )
-        splits[name], splits["train"] = (x[chosen], y[chosen]), (x[~chosen], y[~chosen])
-
-    if "test" not in splits and "val" in splits:
-        splits["test"] = splits.pop("val")
-    if "test" not in splits:
-        hold_out("test", config.test_fraction)
-    if config.val_fraction and "val" in splits:
-        raise UserError("the data has a validation split of its own; leave out val_fraction")
-    if config.val_fraction:
-        hold_out("val", config.val_fraction)
-    if config.fraction < 1:
-        kept = take(config.fraction, least=1, spare=0)
-        splits["train"] = splits["train"][0][kept], splits["train"][1][kept]
-    return splits
-
-
-def _image_files(splits: Splits, config: Config) -> dict[str, Tensor | folders.ImageFiles]:
-    side = config.image_size or folders.default_side(splits["train"][0])
-    files = {name: folders.ImageFiles(x, side) for name, (x, _) in splits.items()}
-    fits = sum(math.prod(part.shape) for part in files.values()) <= config.resident_gb * 2**30
-    return {name: part.read_all() if fits else part for name, part in files.items()}
-
-
-def channels_last(x: np.ndarray, channels: str | None) -> np.ndarray:
-    """(N, H, W, C) for images, and (N, F) for vectors."""
-    if x.dtype.kind not in "buif" or not 1 <= x.ndim <= 4:
-        raise UserError(
-            "samples must be numbers of shape (N, F), (N, H, W) or with channels; "
-            f"got {x.dtype} of shape {x.shape}"
-        )
-    if x.ndim < 4:
-        return x if x.ndim == 2 else x[..., None]
-    if channels is None:
-        _, first, middle, last = x.shape
-        if (first <= 4) != (last <= 4):
-            channels = "first" if first <= 4 else "last"
-        elif (first == middle) != (middle == last):
-            channels = "last" if first == middle else "first"
-        else:
-            raise UserError(
-                f"the channel axis of shape {x.shape} is unclear; give --channels first or last"
-            )
-    return np.moveaxis(x, 1, -1) if channels == "first" else x
-
-
-def _tensors(splits: Splits, channels: str | None) -> tuple[float, dict[str, Tensor]]:
-    """Images become uint8 where that loses nothing; all else becomes float32."""
-    samples = {name: channels_last(x, channels) for name, (x, _) in splits.items()}
-    shape = samples["train"].shape[1:]
-    for name, x in samples.items():
-        if x.shape[1:] != shape:
-            raise UserError(
-                f"the {name} samples have shape {x.shape[1:]}, but the training samples {shape}"
-            )
-    for scale in (1.0, 255.0) if len(shape) == 3 else ():
-        levels = {name: _grey_levels(x, scale) for name, x in samples.items()}
-        if all(x is not None for x in levels.values()):
-            return scale, {name: torch.from_numpy(x) for name, x in levels.items()}
-    return 1.0, {
-        name: torch.from_numpy(np.ascontiguousarray(x, np.float32)) for name, x in samples.items()
-    }
-
-
-def _grey_levels(x: np.ndarray, scale: float) -> np.ndarray | None:
-    if x.dtype == np.uint8:
-        return np.ascontiguousarray(x)
-    levels = np.empty(x.shape, np.uint8)
-    for start in range(0, len(x), 256):
-        scaled = x[start : start + 256].astype(np.float32) * scale
-        levels[start : start + 256] = scaled.round().clip(0, 255)
-        if not np.allclose(levels[start : start + 256], scaled, rtol=1e-6, atol=0):
-            return None
-    return levels
-
-
-def _statistics(x: Tensor | folders.ImageFiles) -> tuple[Tensor, Tensor]:
-    """Of all rows of a table, and of up to 32 million values from images."""
-    rows = x.shape[0]
-    count = rows if len(x.shape) == 2 else min(rows, max(2**25 // math.prod(x.shape[1:]), 1))
-    chosen = torch.linspace(0, rows - 1, count, dtype=torch.float64).round().long()
-    std, mean = torch.std_mean(x[chosen].flatten(0, -2).float(), 0, correction=0)
-    return mean, std.masked_fill(std == 0, 1)
+def _checksums(splits: Mapping[str, Split]) -> dict[str, int]:
+    samples = files = 0
+    for name in ("test", "train", "val") if "test" in splits else ("val", "train"):
+        if split := splits.get(name):
+            x = split.x if isinstance(split.x, Tensor) else split.x[torch.tensor([0, -1])]
+            samples = zlib.crc32(split.y.numpy().data, zlib.crc32(x.numpy().data, samples))
+            if isinstance(split.x, ImageFiles):
+                files = zlib.crc32(split.x.checksum().to_bytes(4), files)
+    return {"data_fingerprint": samples, "files_fingerprint": files}

@@ -1,145 +1,156 @@
-"""Folders of class folders of image files."""
+"""Finds the splits, classes and image files of a folder, and counts what it passes over."""
 
-import statistics
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+import itertools
+from collections import Counter
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import numpy as np
-import torch
-from PIL import Image, ImageOps
-from torch import Tensor
 
 from adamix_ext.data.arrays import Splits
-from adamix_ext.errors import UserError
+from adamix_ext.data.splits import TITLES, by_split, split_in
+from adamix_ext.errors import UserError, listed
 
-_EXTENSIONS = {
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".png",
-    ".bmp",
-    ".gif",
-    ".webp",
-    ".avif",
-    ".tif",
-    ".tiff",
-    ".ppm",
-    ".pgm",
-}
-_SPLIT_NAMES = {
-    "train": "train",
-    "training": "train",
-    "val": "val",
-    "valid": "val",
-    "validation": "val",
-    "test": "test",
-    "testing": "test",
-}
-_DEFAULT_SIDE = 100  # the paper's ImageNet-R
+EXTENSIONS = {".jpg", ".jpeg", ".jfif", ".webp", ".avif", ".gif"}
+EXTENSIONS |= {".png", ".bmp", ".tif", ".tiff", ".ppm", ".pgm"}
+_CLUTTER = "__MACOSX", "__pycache__"
+# A folder with one of these sets of files holds a command's results, pictures among them.
+_RESULTS = ("summary.json", "report.png"), ("compare.json",), ("config.toml", ".lock")
 
 
-def _visible(path: Path) -> bool:
-    return not path.name.startswith((".", "__"))
+class Listing:
+    def __init__(self, ignore: Collection[str] = ()) -> None:
+        self.ignore = ignore
+        self.skipped: Counter[str] = Counter()  # files, by the reason
+        self.notes: list[str] = []
 
+    def splits(self, root: Path, layout: str) -> Splits:
+        """(file names, class names) by split. `layout` says what the root's subfolders are."""
+        top = self._unwrapped(root)
+        if unknown := [name for name in self.ignore if not any(root.glob(f"**/{name}/"))]:
+            raise UserError(f"{root} has no folder {unknown[0]!r} to ignore")
+        folders = self._split_folders(top, layout)
+        if not folders:
+            return {"train": self._classes(top)}
+        splits, used = {}, set(folders.values())
+        for split, folder in folders.items():
+            if split == "train" or self._subfolders(self._unwrapped(folder)):
+                splits[split] = self._classes(self._unwrapped(folder))
+            else:
+                self._skip(folder, f"in {folder.name}/, which has no class folders")
+        for path in sorted(set(top.iterdir()) - used):
+            self._skip(path, f"in {path.name}/, which is no split" if path.is_dir() else "loose")
+        named = (f"{split}: {folders[split].name}/" for split in TITLES if split in splits)
+        self.notes.append(f"splits from folders: {', '.join(named)}")
+        return splits
 
-def _subfolders(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if path.is_dir() and _visible(path))
+    def images_in(self, folder: Path) -> list[str]:
+        images = []
+        for path in self._files(folder):
+            if path.name.startswith("."):
+                self.skipped["hidden"] += 1
+            elif path.suffix.lower() not in EXTENSIONS:
+                self.skipped[f"of the unread type {path.suffix.lower() or '(none)'}"] += 1
+            else:
+                images.append(str(path))
+        return images
 
-
-def _images_in(folder: Path) -> Iterator[str]:
-    for path in sorted(filter(_visible, folder.iterdir())):
-        if path.is_dir():
-            yield from _images_in(path)
-        elif path.suffix.lower() in _EXTENSIONS:
-            yield str(path)
-
-
-def list_images(root: Path) -> Splits:
-    """(file names, class names) by split. `root` holds class folders, or train/ and test/ do."""
-    roots = {
-        _SPLIT_NAMES[path.name.lower()]: path
-        for path in _subfolders(root)
-        if path.name.lower() in _SPLIT_NAMES
-    }
-    # A class may be called "train" too; it then holds images, not class folders.
-    if "train" not in roots or not _subfolders(roots["train"]):
-        roots = {"train": root}
-    splits = {}
-    for split, folder in roots.items():
-        pairs = [(file, group.name) for group in _subfolders(folder) for file in _images_in(group)]
+    def _classes(self, root: Path) -> tuple[np.ndarray, np.ndarray]:
+        pairs, groups = [], self._subfolders(root)
+        for path in sorted(set(root.iterdir()) - set(groups)):
+            self._skip(path, "ignored" if path.is_dir() else "outside the class folders")
+        for group in groups:
+            images = self.images_in(group)
+            others = [] if images else [f for f in self._files(group) if f.name[0] != "."]
+            if others:
+                raise UserError(
+                    f"the class folder {group} has no image of a type that is read, only files "
+                    f"such as {others[0].name}. Convert them to PNG or JPEG, or, if it is no "
+                    f"class, add --ignore {group.name!r}"
+                )
+            if not images:
+                self.notes.append(f"{group} has no images, and is no class")
+            pairs += [(file, group.name) for file in images]
         if not pairs:
-            raise UserError(f"{folder} holds neither IDX files nor class folders with images")
+            raise UserError(f"{root} holds neither IDX files nor class folders with images")
         files, names = zip(*pairs, strict=True)
-        splits[split] = np.array(files), np.array(names)
-    return splits
+        return np.array(files), np.array(names)
 
-
-@contextmanager
-def _opened(file: str | Path) -> Iterator[Image.Image]:
-    try:
-        with Image.open(file) as image:
-            yield image
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise UserError(f"cannot read the image {file}: {error}") from error
-
-
-def default_side(files: np.ndarray) -> int:
-    sides = []
-    for file in files[:: max(len(files) // 200, 1)]:
-        with _opened(file) as image:
-            sides.append(min(image.size))
-    return max(min(statistics.median_low(sides), _DEFAULT_SIDE), 4)
-
-
-def read_image(file: str | Path, side: int, random_crop: bool = False) -> Tensor:
-    """uint8 (side, side, 3): upright, on white where it is transparent, cropped and scaled."""
-    with _opened(file) as stored:
-        image = ImageOps.exif_transpose(stored)
-        if image.mode.startswith("I"):  # 16 bits, which convert() would clip
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        if image.has_transparency_data:
-            image = Image.alpha_composite(
-                Image.new("RGBA", image.size, "white"), image.convert("RGBA")
+    def _split_folders(self, root: Path, layout: str) -> dict[str, Path]:
+        """The folder of each split; none where the root's subfolders are classes."""
+        if layout == "classes":
+            return {}
+        inner = {
+            folder.name: {path.name for path in self._subfolders(self._unwrapped(folder))}
+            for folder in self._subfolders(root)
+            if self._has_images(folder)
+        }
+        kinds = {name: split_in(name) for name in inner}
+        trains = [name for name in inner if kinds[name] == "train" and len(inner[name]) > 1]
+        held_out = [name for name in inner if kinds[name] not in (None, "train")]
+        if trains and (held_out or len(inner) == 1 or layout == "splits"):
+            found = by_split(inner, "Leave one out with --ignore")
+            return {split: root / name for split, name in found.items()}
+        if layout == "splits":
+            raise UserError(f"{root} has no folder named as the training split, with class folders")
+        if trains:
+            raise UserError(
+                f"{root / trains[0]} has subfolders, so it may be a class or the training split. "
+                f"Give --folders classes if {listed(inner)} are the classes, or --folders splits"
             )
-        image = image.convert("RGB")
-    if random_crop:
-        from torchvision.transforms import RandomResizedCrop
+        if held_out and "train" in kinds.values() and all(kinds.values()):
+            raise UserError(
+                f"{listed(inner)} in {root} are named as splits, but have no class folders. Sort "
+                "their images into those, or give --folders classes if these are the classes"
+            )
+        if len(inner) > 1 and len(shared := set.intersection(*inner.values())) > 1:
+            raise UserError(
+                f"each of {listed(inner)} in {root} has the subfolders {listed(sorted(shared))}, "
+                "so either may be the classes. Give --folders classes for the outer ones; for the "
+                "inner ones, name the outer ones train, val and test"
+            )
+        return {}
 
-        image = RandomResizedCrop(side)(image)
-    else:
-        image = ImageOps.fit(image, (side, side), Image.Resampling.BILINEAR)
-    return torch.from_numpy(np.array(image))
+    def _unwrapped(self, folder: Path) -> Path:
+        """Past the lone folder that unpacking an archive leaves around its content."""
+        inner = self._subfolders(folder)
+        wraps = len(inner) == 1 and len(self._subfolders(inner[0])) > 1 and not folder.is_symlink()
+        if not wraps or any(path.suffix.lower() in EXTENSIONS for path in folder.iterdir()):
+            return folder
+        return inner[0] if split_in(inner[0].name) in (None, split_in(folder.name)) else folder
 
-
-@dataclass(frozen=True)
-class ImageFiles:
-    """Reads as a uint8 tensor (N, side, side, 3) does, from disk."""
-
-    files: np.ndarray
-    side: int
-    random_crop: bool = False
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return len(self.files), self.side, self.side, 3
-
-    def __getitem__(self, rows: Tensor) -> Tensor:
-        return torch.stack(
-            [read_image(file, self.side, self.random_crop) for file in self.files[rows.numpy()]]
+    def _subfolders(self, folder: Path) -> list[Path]:
+        return sorted(
+            path
+            for path in folder.iterdir()
+            if path.is_dir() and path.name not in self.ignore and not _is_no_data(path)
         )
 
-    def cropping(self) -> "ImageFiles":
-        return replace(self, random_crop=True)
+    def _has_images(self, folder: Path) -> bool:
+        return any(path.suffix.lower() in EXTENSIONS for path in self._files(folder))
 
-    def read_all(self) -> Tensor:
-        images = torch.empty(self.shape, dtype=torch.uint8)
+    def _files(self, folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+        if (real := folder.resolve()) in above:  # a link back up
+            return
+        for path in sorted(folder.iterdir()):
+            if not path.is_dir():
+                yield path
+            elif path.name not in self.ignore and not _is_no_data(path):
+                yield from self._files(path, (*above, real))
 
-        def read(rows: Tensor) -> None:
-            images[rows] = self[rows]
+    def _skip(self, path: Path, reason: str) -> None:
+        if not path.is_dir():
+            self.skipped["hidden" if path.name.startswith(".") else reason] += 1
+        elif not _is_no_data(path) and (count := sum(1 for _ in self._files(path))):
+            self.skipped["ignored" if path.name in self.ignore else reason] += count
 
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            list(pool.map(read, torch.arange(len(images)).split(64)))
-        return images
+
+def _is_no_data(folder: Path) -> bool:
+    if folder.name.startswith(".") or folder.name in _CLUTTER or _holds_results(folder):
+        return True
+    inner = list(itertools.islice(folder.iterdir(), 1000)) if folder.name == "runs" else []
+    return any(map(_holds_results, inner))
+
+
+def _holds_results(folder: Path) -> bool:
+    return any(all((folder / name).exists() for name in names) for names in _RESULTS)

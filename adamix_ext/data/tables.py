@@ -1,151 +1,215 @@
-"""Reads a table of numbers as spreadsheets save it, in chunks and without guessing."""
+"""Reads the columns of a table as numbers or as text, in chunks and without guessing."""
 
 import csv
-import itertools
+import functools
+import io
 import re
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple, TextIO
 
 import numpy as np
 import pandas as pd
 
+from adamix_ext.data.csv_layout import Layout, plain
 from adamix_ext.errors import UserError
 
-_SAMPLE_ROWS = 500
-_CHUNK_CELLS = 1_000_000
-_ONE_MARK = re.compile(r"[-+]?\d*([.,])\d+([eE][-+]?\d+)?")
-_MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_WRITTEN_FOR_EMPTY = ["na", "nan"]  # by R and NumPy
+_TRUTHS = {"true": "1", "false": "0"}
+_ROW_NUMBERS = re.compile(r"|id|index|row|no\.?|nr\.?|#|unnamed: 0")
+_TOTAL = re.compile(r"(grand |sub-?)?total:?|sum:?", re.IGNORECASE)
 
 
-def _plain(name: str) -> str:
-    return " ".join(name.split()).casefold()
+class Numbers(NamedTuple):
+    """Measured from a typical value, which keeps the digits of timestamps and the like."""
+
+    origin: float
+    offsets: np.ndarray  # float32; NaN where the cell is empty
 
 
-def read_table(path: Path, target: str, ignore: list[str], decimal: str | None) -> np.ndarray:
-    """The features, then the target, in float32.
+@dataclass
+class Table:
+    name: str
+    rows: np.ndarray  # their numbers in the file
+    columns: dict[str, Numbers | pd.Categorical]
+    notes: list[str] = field(default_factory=list)
 
-    Each column is measured from its first value, which keeps the digits of timestamps and the like.
-    """
+    def fault(self, row: int, column: str, problem: str) -> UserError:
+        return UserError(f"{self.name}, row {self.rows[row]}, column {column!r}: {problem}")
+
+
+def read_training_table(
+    path: Path, target: str, ignore: Collection[str], text: Collection[str], decimal: str
+) -> Table:
+    """All columns but those to `ignore`, with the target last. Those in `text` stay text."""
+    with _named_faults(path):
+        layout = Layout.find(str(path), _opener(path), [target])
+        last, ignored = layout.place_of(target), {layout.place_of(name) for name in ignore}
+        places = [i for i, name in enumerate(layout.header) if name and i not in {*ignored, last}]
+        notes = []
+        if 0 not in {*ignored, last} and _counts_rows(layout):
+            notes.append(f"{layout.title(0)} only counts the rows, and is left out")
+            ignored, places = ignored | {0}, [i for i in places if i]
+        if not places:
+            raise UserError(f"{path} has no feature beside the target {layout.title(last)!r}")
+        columns = {layout.title(i): layout.place_of(layout.title(i)) for i in [*places, last]}
+        as_text = {layout.place_of(name) for name in text}
+        table = _read(layout, columns, as_text, {}, ignored, decimal)
+    table.notes += notes
+    return table
+
+
+def read_features(
+    source: Path | pd.DataFrame, origins: Mapping[str, float | None], decimal: str
+) -> Table:
+    """The columns named in `origins`: numbers from their origin, or text where it is None."""
+    name, opener = str(source), _opener(source)
+    if isinstance(source, pd.DataFrame):
+        name, decimal = "the DataFrame", "point"
+    with _named_faults(name):
+        layout = Layout.find(name, opener, origins)
+        columns = {name: layout.place_of(name) for name in origins}
+        text = {columns[name] for name, origin in origins.items() if origin is None}
+        known = {columns[name]: origin for name, origin in origins.items() if origin is not None}
+        unnamed_first = set() if layout.header[0] else {0}
+        return _read(layout, columns, text, known, unnamed_first, decimal)
+
+
+def _opener(source: Path | pd.DataFrame) -> Callable[[], TextIO]:
+    if isinstance(source, Path):
+        return functools.partial(source.open, encoding="utf-8-sig")
+    # With row numbers, so that a row of empty cells still counts.
+    return functools.partial(io.StringIO, source.reset_index(drop=True).to_csv())
+
+
+@contextmanager
+def _named_faults(name: object) -> Iterator[None]:
     try:
-        separator, header_row, header, sample = _find_header(path, target)
-        # One column more than any row seen, so that a stray cell is noticed.
-        header += [""] * (1 + max(map(len, [header, *sample])) - len(header))
-        names = [name.strip() or f"column {place + 1}" for place, name in enumerate(header)]
-        ignored = {_find_column(path, names, name) for name in ignore}
-        last = _find_column(path, names, target)
-        used = [i for i, name in enumerate(header) if name.strip() and i not in {*ignored, last}]
-        unnamed = [i for i, name in enumerate(header) if not name.strip() and i not in ignored]
-        if not used:
-            raise UserError(f"{path} has no feature beside the target {names[last]!r}")
-        used.append(last)
-        cells = [row[i].strip() for row in sample for i in used if i < len(row)]
-        mark = (
-            {"point": ".", "comma": ","}[decimal] if decimal else _find_mark(path, cells, separator)
-        )
-        with pd.read_csv(
-            path,
-            sep=separator,
-            decimal=mark,
-            skiprows=header_row,
-            header=None,
-            names=list(range(len(names))),
-            index_col=False,
-            encoding="utf-8-sig",
-            skip_blank_lines=False,
-            skipinitialspace=separator != "\t",
-            keep_default_na=False,
-            na_values=[""],
-            low_memory=False,
-            chunksize=max(_CHUNK_CELLS // len(names), 1),
-        ) as chunks:
-            parts, origin = [], None
-            for chunk in chunks:
-                chunk.index += header_row + 1
-                numbers = _numbers(path, chunk, names, used, unnamed, mark)
-                if len(numbers):
-                    origin = numbers[0].copy() if origin is None else origin
-                    parts.append((numbers - origin).astype(np.float32, order="C"))
+        yield
     except UnicodeError as error:
-        raise UserError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from error
+        raise UserError(f"{name} is not UTF-8 text; save it as CSV UTF-8") from error
     except (csv.Error, pd.errors.ParserError) as error:
-        raise UserError(f"{path} is not a table: {str(error).strip()}") from error
-    if origin is None:
-        raise UserError(f"{path} has no rows under its header")
-    return np.concatenate(parts)
-
-
-def _find_header(path: Path, target: str) -> tuple[str, int, list[str], list[list[str]]]:
-    """The separator, the header's row number, the header and the first rows under it."""
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        lines = list(itertools.islice(file, _SAMPLE_ROWS))
-    found, widest = [], []
-    for separator in ",;\t|":
-        rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=separator != "\t"))
-        for number, row in enumerate(rows, 1):
-            named = [_plain(cell) for cell in row if cell.strip()]
-            widest.append([cell.strip() for cell in row if re.search(r"[^\W\deE]", cell)])
-            if len(named) > 1 and _plain(target) in named:
-                found.append((len(named), -number, separator, row, rows[number:]))
-    if not found:
-        columns = ", ".join(max(widest, key=len, default=[])[:30]) or "none"
         raise UserError(
-            f"{path} has no header with a column {target!r} and a feature; "
-            f"the names in it are: {columns}"
-        )
-    _, number, separator, header, sample = max(found)
-    return separator, -number, header, sample
+            f"{name} is not a table; look for a stray quote or separator ({str(error).strip()})"
+        ) from error
 
 
-def _find_column(path: Path, names: list[str], wanted: str) -> int:
-    places = [i for i, name in enumerate(names) if _plain(name) == _plain(wanted)]
-    if len(places) != 1:
-        raise UserError(f"{path} must have one column {wanted!r}, and has {len(places)}")
-    return places[0]
+def _counts_rows(layout: Layout) -> bool:
+    cells = [row[0].strip() for row in layout.sample]
+    if not (
+        _ROW_NUMBERS.fullmatch(plain(layout.header[0])) and cells and all(map(str.isdigit, cells))
+    ):
+        return False
+    return bool((np.diff([int(cell) for cell in cells]) > 0).all())
 
 
-def _find_mark(path: Path, cells: list[str], separator: str) -> str:
-    marked = [(match[1], cell) for cell in cells if (match := _ONE_MARK.fullmatch(cell))]
-    for mark, cell in marked:
-        if (mark, separator) == (".", ",") or not _MAYBE_THOUSANDS.fullmatch(cell):
-            return mark
-    if marked:
-        raise UserError(
-            f"in {path}, {marked[0][1]} may have a decimal mark or a thousands separator. "
-            "Give --decimal point or comma, and save numbers without thousands separators"
-        )
-    return "."
+class _NumberColumn:
+    """Gathers a column's numbers, and notes the cells that are none."""
+
+    def __init__(self, origin: float | None) -> None:
+        self.origin, self.offsets = origin, bytearray()
+        self.numbers = self.words = 0
+        self.first_word: tuple[int, str] | None = None
+
+    def add(self, cells: pd.Series, mark: str) -> None:
+        if pd.api.types.is_numeric_dtype(cells):
+            values, filled = cells.to_numpy(np.float64), cells.notna().to_numpy()
+        else:
+            lower = cells.str.lower()
+            # Swapping the marks makes the other one, a thousands separator, fail to parse.
+            pointed = lower.str.translate(str.maketrans({mark: ".", ".": mark, "−": "-"}))
+            parsed = pd.to_numeric(pointed.replace(_TRUTHS), errors="coerce")
+            values = parsed.to_numpy(np.float64, na_value=np.nan)
+            filled = (cells.notna() & ~lower.isin(_WRITTEN_FOR_EMPTY)).to_numpy()
+        good = np.abs(values) < 1e18
+        words = filled & ~good
+        self.numbers, self.words = self.numbers + good.sum(), self.words + words.sum()
+        if self.first_word is None and words.any():
+            self.first_word = cells[words].index[0], str(cells[words].iloc[0])
+        if self.origin is None and good.any():
+            self.origin = float(np.quantile(values[good][:101], 0.5, method="lower"))
+        offsets = np.where(good, values, np.nan) - (self.origin or 0)
+        self.offsets += offsets.astype(np.float32).tobytes()
 
 
-def _numbers(
-    path: Path,
-    chunk: pd.DataFrame,
-    names: list[str],
-    used: list[int],
-    unnamed: list[int],
-    mark: str,
-) -> np.ndarray:
-    """The used columns of the rows that aren't empty. `chunk` is indexed by row number."""
-    text = [i for i in chunk if not pd.api.types.is_numeric_dtype(chunk[i])]
-    for i in text:
-        chunk[i] = chunk[i].astype("string").str.strip().replace("", None)
+def _read(
+    layout: Layout,
+    columns: Mapping[str, int],
+    text: set[int],
+    origins: Mapping[int, float],
+    ignored: set[int],
+    decimal: str,
+) -> Table:
+    """A column that is in neither `text` nor `origins` is what most of its cells are."""
+    gathered = {i: _NumberColumn(origins.get(i)) for i in columns.values() if i not in text}
+    mark, rows = layout.decimal_mark(decimal, gathered), []
+    for chunk in layout.chunks(decimal=mark):
+        chunk = _checked(layout, chunk, ignored)
+        rows.append(chunk.index.to_numpy())
+        for place, column in gathered.items():
+            column.add(chunk[place], mark)
+    if not sum(map(len, rows)):
+        raise UserError(f"{layout.name} has no rows under its header")
+    for place, column in gathered.items():
+        if column.first_word and (column.numbers >= column.words or place in origins):
+            row, word = column.first_word
+            remedy = ", leave the column out with --ignore, or list it in --categories"
+            raise UserError(
+                f"{layout.name}, row {row}, column {layout.title(place)!r}: {word!r} is not a "
+                "plain number within ±1e18. Mend or empty the cell"
+                + remedy
+                * (place not in origins)
+            )
+    text = text | {place for place, column in gathered.items() if column.words}
+    table = Table(layout.name, np.concatenate(rows), {})
+    words = _read_text(layout, text, table.rows) if text else {}
+    for name, place in columns.items():
+        if place in text:
+            table.columns[name] = words[place]
+        else:
+            offsets = np.frombuffer(gathered[place].offsets, np.float32)
+            table.columns[name] = Numbers(gathered[place].origin or 0.0, offsets)
+    return table
+
+
+def _read_text(layout: Layout, places: set[int], rows: np.ndarray) -> dict[int, pd.Categorical]:
+    """A second pass, since the first takes 007 for 7."""
+    parts: dict[int, list[pd.Categorical]] = {place: [] for place in places}
+    for chunk in layout.chunks(dtype=dict.fromkeys(places, str)):
+        kept = rows[slice(*rows.searchsorted([chunk.index[0], chunk.index[-1] + 1]))]
+        for place in places:
+            parts[place].append(pd.Categorical(_stripped(chunk[place].loc[kept])))
+    return {place: pd.api.types.union_categoricals(part) for place, part in parts.items()}
+
+
+def _stripped(cells: pd.Series) -> pd.Series:
+    cells = cells.astype("string").str.strip()
+    return cells.mask(cells == "")
+
+
+def _checked(layout: Layout, chunk: pd.DataFrame, ignored: set[int]) -> pd.DataFrame:
+    """The rows that aren't empty. Refuses those that would be misread."""
+    text = [i for i in range(len(layout.header)) if not pd.api.types.is_numeric_dtype(chunk[i])]
+    for place in text:
+        chunk[place] = cells = _stripped(chunk[place])
+        for row, cell in cells[cells.str.contains("\n", na=False)].items():
+            first, *_, last = (line.count(layout.separator) for line in cell.split("\n"))
+            if last == place and first + place + 1 >= len(list(filter(None, layout.header))):
+                raise UserError(
+                    f"{layout.name}, row {row}, column {layout.title(place)!r}: a stray quote "
+                    "takes the rows below it into this cell. Remove the quote, or double it"
+                )
     chunk = chunk.dropna(how="all")
-    for row, place in np.argwhere(chunk[unnamed].notna())[:1]:
-        name = names[unnamed[place]]
+    unnamed = [i for i, name in enumerate(layout.header) if not name and i not in ignored]
+    for row, at in np.argwhere(chunk[unnamed].notna())[:1]:
         raise UserError(
-            f"{path}, row {chunk.index[row]}: {name} has a value but no name. Name it, "
-            f"or pass --ignore {name!r}"
+            f"{layout.name}, row {chunk.index[row]}: {layout.title(unnamed[at])} has a value but "
+            "no name. Remove a stray separator, or name the column"
         )
-    parsed = chunk[used]
-    for i in set(text) & set(used):
-        # Swapping the marks makes the other one, a thousands separator, fail to parse.
-        pointed = chunk[i].str.translate(str.maketrans({mark: ".", ".": mark, "−": "-"}))
-        parsed[i] = pd.to_numeric(pointed, errors="coerce")
-    numbers = parsed.to_numpy(np.float64, na_value=np.nan)
-    for row, place in np.argwhere(~(np.abs(numbers) < 1e18))[:1]:
-        cell = chunk[used[place]].iloc[row]
-        fault = "is not a plain number" if np.isnan(numbers[row, place]) else "is beyond ±1e18"
-        problem = "the cell is empty" if pd.isna(cell) else f"{str(cell)!r} {fault}"
-        raise UserError(
-            f"{path}, row {chunk.index[row]}, column {names[used[place]]!r}: {problem}. "
-            "Mend the cell, or leave the column out with --ignore"
-        )
-    return numbers
+    if 0 in text and len(chunk) > 1:
+        totals = chunk[0].str.fullmatch(_TOTAL.pattern, case=False, na=False).to_numpy(bool)
+        if totals[-1] and totals.sum() == 1:
+            raise UserError(f"{layout.name}, row {chunk.index[-1]} holds totals; remove it")
+    return chunk

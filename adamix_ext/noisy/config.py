@@ -25,11 +25,22 @@ class NoisyConfig:
     )
     n: int = option(20, "Training rows of the synthetic problem.", 2)
     m: int = option(15, "Its features.", 1)
-    data: str | None = option(None, "A CSV table, in place of the synthetic problem.")
-    target: str | None = option(None, "The column to predict.")
+    data: str = option("", "A CSV table, in place of the synthetic problem.")
+    target: str = option("", "The column to predict.")
     ignore: str = option("", "Comma-separated columns that are no features.")
-    decimal: Literal["point", "comma"] | None = option(
-        None, "The decimal mark, where the numbers don't tell."
+    categories: str = option(
+        "", "Comma-separated columns that hold categories, whatever they look like."
     )
+    decimal: Literal["auto", "point", "comma"] = option("auto", "The table's decimal mark.")
     test_fraction: float = option(0.2, "The share of a table's rows that is held out.", 0, 0.9)
     device: str = option("cpu", "cpu, cuda or cuda:N.")
+
+    def unused_options(self) -> dict[str, str]:
+        """Why each would have no effect."""
+        unused = dict.fromkeys(("n", "m"), "on a table")
+        if not self.data:
+            names = "ignore", "categories", "decimal", "test_fraction"
+            unused = dict.fromkeys(names, "without --data")
+        if (self.criterion or ("mse" if self.data else "minibatch")) != "minibatch":
+            unused |= dict.fromkeys(("batch_size", "shuffle"), "without --criterion minibatch")
+        return unused

@@ -2,29 +2,54 @@
 
 import dataclasses
 import difflib
+import json
 import math
+import tomllib
 import typing
-from collections.abc import Mapping
-from typing import Any, Literal, TypeVar
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any, Literal
 
 from adamix_ext.errors import UserError
 
-Options = TypeVar("Options")
+Options = Mapping[str, Any]  # checked values, of only those options that were given
+AUTOMATIC: Any = dataclasses.MISSING  # as a default: a recipe chooses
 
 
-def option(default: Any, help: str, least: float | None = None, most: float | None = None) -> Any:
-    return dataclasses.field(default=default, metadata={"help": help, "range": (least, most)})
+def option(
+    default: Any,
+    help: str,
+    least: float | None = None,
+    most: float | None = None,
+    choices: Collection[str] = (),
+) -> Any:
+    facts = {"help": help, "range": (least, most), "choices": tuple(choices)}
+    return dataclasses.field(default=default, metadata=facts)
 
 
 def value_type(field: dataclasses.Field[Any]) -> Any:
-    """The type of an option without its None, which stands for a choice still to be made."""
+    """The type of a value that a user may give."""
+    if field.metadata["choices"]:
+        return Literal[field.metadata["choices"]]
     optional = type(None) in typing.get_args(field.type)
     return typing.get_args(field.type)[0] if optional else field.type
 
 
-def build(kind: type[Options], values: Mapping[str, Any]) -> Options:
-    fields = {field.name: field for field in dataclasses.fields(kind)}  # type: ignore[arg-type]
-    checked = {}
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def names_in(text: str) -> tuple[str, ...]:
+    """Of a comma-separated option."""
+    return tuple(dict.fromkeys(name.strip() for name in text.split(",") if name.strip()))
+
+
+def defaults(kind: type) -> dict[str, Any]:
+    return {f.name: f.default for f in dataclasses.fields(kind) if f.default is not AUTOMATIC}
+
+
+def checked(kind: type, values: Options) -> dict[str, Any]:
+    fields, result = {field.name: field for field in dataclasses.fields(kind)}, {}
     for key, value in values.items():
         name = key.replace("-", "_")
         if name not in fields:
@@ -32,8 +57,27 @@ def build(kind: type[Options], values: Mapping[str, Any]) -> Options:
             raise UserError(
                 f"unknown option {key!r}" + (f"; did you mean {close[0]!r}?" if close else "")
             )
-        checked[name] = _check(fields[name], value)
-    return kind(**checked)
+        result[name] = _check(fields[name], value)
+    return result
+
+
+def refuse_unused(asked: Collection[str], unused: Mapping[str, str]) -> None:
+    """`unused` has the reason why each of its options would have no effect."""
+    for name in asked:
+        if name in unused:
+            raise UserError(f"{flag(name)} would have no effect {unused[name]}; leave it out")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise UserError(f"{path} is not a TOML file in UTF-8: {error}") from error
+
+
+def as_toml(values: Options) -> str:
+    """JSON spells numbers, booleans and strings as TOML does."""
+    return "".join(f"{k} = {json.dumps(v, ensure_ascii=False)}\n" for k, v in values.items())
 
 
 def _check(field: dataclasses.Field[Any], value: Any) -> Any:

@@ -1,32 +1,22 @@
 """Batches of one split: from the device where it fits there, else through a DataLoader."""
 
+import os
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from adamix_ext import load_batch, new_key, reference
-from adamix_ext.data.dataset import Data
-from adamix_ext.data.folders import ImageFiles
+from adamix_ext.data.dataset import Samples, Split
+from adamix_ext.data.images import ImageFiles
+from adamix_ext.data.preprocessing import Preprocessing
 from adamix_ext.errors import UserError
 from adamix_ext.train.config import Config
 
 
-def model_input(
-    samples: Tensor, rows: Tensor, mean: Tensor, std: Tensor, pad: int = 0, flip: bool = False
-) -> Tensor:
-    """The chosen rows of (N, H, W, C) or (N, F), augmented and normalised."""
-    if samples.dim() == 2:
-        return (samples[rows] - mean) / std
-    if samples.dtype == torch.uint8:
-        return load_batch(samples, rows, mean, std, None, pad, flip)
-    key = new_key(samples.device) if pad or flip else None
-    return reference.load_batch(samples, rows, mean, std, key, pad, flip)
-
-
 class _Reader(Dataset[tuple[Tensor, Tensor] | UserError]):
-    def __init__(self, samples: Tensor | ImageFiles) -> None:
+    def __init__(self, samples: Samples) -> None:
         self.samples = samples
 
     def __getitem__(self, rows: Tensor) -> tuple[Tensor, Tensor] | UserError:
@@ -37,20 +27,18 @@ class _Reader(Dataset[tuple[Tensor, Tensor] | UserError]):
 
 
 class Batches:
-    def __init__(self, data: Data, name: str, config: Config, device: torch.device) -> None:
-        x, self.device, self.workers = data.splits[name].x, device, config.workers
-        self.y = data.splits[name].y.to(device)
-        self.mean, self.std = data.mean.to(device), data.std.to(device)
-        self.pad, self.flip = (
-            (config.pad or 0, bool(config.flip)) if name == "train" else (0, False)
-        )
+    def __init__(
+        self, split: Split, preprocessing: Preprocessing, config: Config, augmented: bool
+    ) -> None:
+        x, self.device, self.workers = split.x, preprocessing.mean.device, config.workers
+        self.y, self.preprocessing = split.y.to(self.device), preprocessing
+        self.pad, self.flip = (config.pad, config.flip) if augmented else (0, False)
         self.resident: Tensor | None = None
-        if isinstance(x, Tensor) and (
-            device.type == "cpu" or x.nbytes <= config.resident_gb * 2**30
-        ):
-            self.resident = x.to(device)
-        elif isinstance(x, ImageFiles) and name == "train":
-            x, self.pad = x.cropping(), 0
+        if isinstance(x, ImageFiles):
+            if augmented and config.fit == "random":
+                x, self.pad = replace(x, random_crop=True), 0
+        elif self.device.type == "cpu" or x.nbytes <= config.resident_gb * 2**30:
+            self.resident = x.to(self.device)
         self.reader = _Reader(x)
 
     def __len__(self) -> int:
@@ -67,7 +55,7 @@ class Batches:
             self.reader,
             batch_size=None,
             sampler=[part.clone() for part in rows.split(size)],
-            num_workers=self.workers,
+            num_workers=min(self.workers, os.cpu_count() or 1),
             pin_memory=self.device.type == "cuda",
         )
         for batch in loader:
@@ -80,5 +68,4 @@ class Batches:
         samples, chosen = self.resident, rows
         if streamed is not None:
             samples, chosen = streamed, torch.arange(len(rows), device=self.device)
-        assert samples is not None
-        return model_input(samples, chosen, self.mean, self.std, self.pad, self.flip), self.y[rows]
+        return self.preprocessing(samples, chosen, self.pad, self.flip), self.y[rows]

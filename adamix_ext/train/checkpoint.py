@@ -1,7 +1,6 @@
 """What a run needs to go on after an epoch. No random state: each epoch seeds itself."""
 
 from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,27 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from adamix_ext.errors import UserError
 from adamix_ext.nn.tap import untapped_key
-from adamix_ext.runs.files import load_tensors, save_tensors
-from adamix_ext.train.config import MACHINE_OPTIONS
+from adamix_ext.runs.tensor_files import blaming, load_tensors, save_tensors
 
 History = list[dict[str, float]]
-
-
-def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
-    """Those that would make a resumed run another run. A moved data file makes none."""
-    names = sorted((stored.keys() | wanted.keys()) - MACHINE_OPTIONS - {"data"})
-    return [
-        f"{name} was {stored.get(name)!r}, not {wanted.get(name)!r}"
-        for name in names
-        if stored.get(name) != wanted.get(name)
-    ]
-
-
-def expect_same_run(path: Path, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
-    if changed := differences(stored, wanted):
-        raise UserError(f"{path} belongs to another configuration: {'; '.join(changed)}")
 
 
 @dataclass(frozen=True)
@@ -57,7 +39,8 @@ class Checkpoint:
     @classmethod
     def load(cls, path: Path) -> "Checkpoint":
         tensors, facts = load_tensors(path, "checkpoint")
-        return cls(tensors, facts["identity"], facts["history"])
+        with blaming(path):
+            return cls(tensors, facts["identity"], facts["history"])
 
     def save(self, path: Path) -> None:
         save_tensors(

@@ -1,22 +1,25 @@
 """`adamix compare`: several methods over several seeds."""
 
 import re
-import statistics
 import tomllib
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from rich.table import Table
-
-from adamix_ext.data.dataset import load_data
 from adamix_ext.errors import UserError
-from adamix_ext.runs import files
-from adamix_ext.runs.figures import finish_axes, new_figure, save_figure
-from adamix_ext.runs.options import build
-from adamix_ext.train.config import Config, resolve
-from adamix_ext.train.run import train
-from adamix_ext.train.world import choose_device
+from adamix_ext.runs.files import read_json, write_json
+from adamix_ext.runs.folders import claim_folder, numbered_folders
+from adamix_ext.runs.machine import choose_device
+from adamix_ext.runs.options import Options, checked, defaults, refuse_unused
+from adamix_ext.train import comparison, stored
+from adamix_ext.train.config import Config
+from adamix_ext.train.methods import COMPARED
+from adamix_ext.train.recipes import resolve, source_of, unused_options
+from adamix_ext.train.run import Loader, new_loader, train
+
+_SEEDS, _MOST_SEEDS = 3, 1000
+_RESULTS, _PLAN = "compare.json", "plan.json"
 
 
 def parse_method(text: str) -> dict[str, Any]:
@@ -30,102 +33,106 @@ def parse_method(text: str) -> dict[str, Any]:
         options[key] = value
         with suppress(tomllib.TOMLDecodeError):  # a bare word stays a string
             options[key] = tomllib.loads(f"value = {value}")["value"]
-    return options
+    return checked(Config, options)
 
 
 def compare(
-    options: dict[str, Any],
-    methods: list[str],
-    seeds: int,
+    given: Options,
+    methods: list[str] | None = None,
+    seeds: int | None = None,
     out: Path | None = None,
     resume: bool = False,
     quiet: bool = False,
+    flags: Collection[str] = (),
 ) -> list[dict[str, Any]]:
-    """Runs each method under `seeds` seeds, from options["seed"] on, and returns a row for each."""
-    if seeds < 1 or not methods:
-        raise UserError(f"a comparison needs a method and a seed, got {len(methods)} and {seeds}")
-    base = build(Config, options)
-    numbers = range(base.seed, base.seed + seeds)
-    variants = {method: options | parse_method(method) for method in methods}
-    # A row that alone was compiled would look faster than its method is.
-    shared = {"compile": _any_compiles([build(Config, variant) for variant in variants.values()])}
-    runs = {
-        (method, seed): build(Config, shared | variants[method] | {"seed": seed})
-        for seed in numbers
-        for method in methods
-    }
+    """Runs each method under `seeds` seeds, from the given seed on.
+
+    Returns a row for each, and then for any other method that has finished runs in `out`.
+    """
     if out is None:
-        *used, out = files.numbered_folders(f"{Path(base.data).stem}-compare")
+        data = Path(given.get("data", defaults(Config)["data"]))
+        *used, out = numbered_folders(f"{data.absolute().stem}-compare")
         out = used[-1] if resume and used else out
-    with files.claim_folder(out, "compare.json" if resume else None):
-        if not (out / "compare.json").exists():
-            files.write_json(out / "compare.json", [])
-        summaries = {
-            (method, seed): train(
-                config, out / re.sub(r"[^\w.=-]", "_", method) / f"seed-{seed}", resume, quiet
-            )
-            for (method, seed), config in runs.items()
-        }
-        rows = [
-            _aggregate(method, [summaries[method, seed] for seed in numbers]) for method in methods
-        ]
-        _draw(out / "compare.png", Path(base.data).name, rows)
-        files.write_json(out / "compare.json", rows)
+    plan = _stored_plan(out) if resume else {}
+    shared = plan.get("options", {}) | dict(given)
+    _expect_same_comparison(out, plan, shared)
+    methods = plan.get("methods", list(COMPARED)) if methods is None else methods
+    seeds = plan.get("seeds", _SEEDS) if seeds is None else seeds
+    if not methods or not 1 <= seeds <= _MOST_SEEDS:
+        raise UserError(
+            f"a comparison needs a method and 1 to {_MOST_SEEDS} seeds, "
+            f"got {len(methods)} and {seeds}"
+        )
+    first = shared.get("seed", 0)
+    checked(Config, {"seed": first + seeds - 1})
+
+    def options_of(method: str, seed: int) -> dict[str, Any]:
+        return {"split_seed": seed} | shared | parse_method(method) | {"seed": seed}
+
+    load = new_loader()
+    new = [method for method in methods if not _folder(out, method).exists()]
+    variants = {method: options_of(method, first) for method in methods}
+    compiled = _check(variants, new, () if plan else flags, load)
+    with claim_folder(out, _RESULTS if resume else None):
+        if not (out / _RESULTS).exists():
+            write_json(out / _RESULTS, [])
+        every = list(dict.fromkeys([*methods, *plan.get("started", [])]))
+        write_json(
+            out / _PLAN, {"options": shared, "methods": methods, "seeds": seeds, "started": every}
+        )
+        for seed in range(first, first + seeds):
+            for method in methods:
+                # A row that alone was compiled would look faster than its method is.
+                options = {"compile": compiled} | options_of(method, seed)
+                train(options, _folder(out, method) / f"seed-{seed}", resume, quiet, load=load)
+        rows = comparison.rows_of({method: _folder(out, method) for method in every})
+        comparison.draw(out / "compare.png", Path(source_of(shared).data).name, rows)
+        write_json(out / _RESULTS, rows)
     return rows
 
 
-def _any_compiles(configs: list[Config]) -> bool:
-    """Whether a run that leaves the choice open would compile on its own."""
-    for config in configs:
-        device = choose_device(config.device)
-        if config.compile is None and device.type == "cuda":
-            data = load_data(config)
-            if resolve(config, data.sample_shape, len(data.splits["train"].y), device).compile:
-                return True
-    return False
+def _folder(out: Path, method: str) -> Path:
+    return out / re.sub(r"[^\w.=+-]", "_", method)
 
 
-def _aggregate(method: str, summaries: list[dict[str, Any]]) -> dict[str, Any]:
-    row: dict[str, Any] = {"method": method, "epochs": summaries[0]["epochs"]}
-    for name, value in summaries[0].items():
-        if isinstance(value, float):
-            values = [summary[name] for summary in summaries]
-            spread = statistics.stdev(values) if len(values) > 1 else None
-            row[name] = {"mean": statistics.fmean(values), "std": spread, "values": values}
-    return row
+def _stored_plan(out: Path) -> dict[str, Any]:
+    if (out / _PLAN).exists():
+        return read_json(out / _PLAN)
+    if not (out / _RESULTS).exists():
+        return {}
+    # Release 0.1 stored no plan, and gave every seed the same split.
+    return {
+        "options": {"as_release": "0.1", "split_seed": 0},
+        "methods": ["none", "mixup", "adamixup"],
+        "started": [row["method"] for row in read_json(out / _RESULTS)],
+        "partial": True,
+    }
 
 
-def mean_and_spread(figure: dict[str, Any]) -> str:
-    return f"{figure['mean']:.2f}" + ("" if figure["std"] is None else f" ± {figure['std']:.2f}")
+def _expect_same_comparison(out: Path, plan: Mapping[str, Any], shared: Options) -> None:
+    """Where the plan is partial, each run still checks its own options."""
+    if not plan or plan.get("partial"):
+        return
+    before = dict.fromkeys(shared, "automatic") | defaults(Config) | plan["options"]
+    if "split_seed" not in plan["options"]:
+        before["split_seed"] = "each run's seed"
+    del before["seed"]
+    stored.expect_same(out / _PLAN, before, shared)
 
 
-def table(rows: list[dict[str, Any]]) -> Table:
-    errors = [name for name in ("val_error", "test_error") if all(name in row for row in rows)]
-    result = Table(
-        "method", "epochs", *(f"{name.replace('_', ' ')} (%)" for name in errors), "wall time (s)"
+def _check(
+    variants: Mapping[str, Options], new: Collection[str], flags: Collection[str], load: Loader
+) -> bool:
+    """Refuses bad and idle options before any run. Returns whether one would compile by itself."""
+    compiled, idle = False, []
+    for method, options in variants.items():
+        data = load(source_of(options))
+        config = resolve(options, data, choose_device(options.get("device", "auto")))
+        compiled |= config.compile and "compile" not in options
+        own, unused = parse_method(method), unused_options(config, data)
+        refuse_unused(own if method in new else (), unused | {"seed": "on a single method"})
+        idle.append(unused | dict.fromkeys(own, "as each method that uses it sets its own"))
+    refuse_unused(
+        flags, {name: why for name, why in idle[0].items() if all(name in u for u in idle)}
     )
-    for row in rows:
-        result.add_row(
-            row["method"],
-            str(row["epochs"]),
-            *(mean_and_spread(row[name]) for name in errors),
-            f"{row['seconds']['mean']:.1f}",
-        )
-    return result
-
-
-def _draw(path: Path, name: str, rows: list[dict[str, Any]]) -> None:
-    figure = new_figure(
-        f"{name}: each seed, and the mean ± standard deviation", 11, 1.6 + 0.5 * len(rows)
-    )
-    errors, times = figure.subplots(1, 2, sharey=True)
-    for place, row in enumerate(rows):
-        error = row["test_error"]
-        errors.plot(error["values"], [place] * len(error["values"]), "o", color="C0", alpha=0.35)
-        errors.errorbar(error["mean"], place, xerr=error["std"], fmt="D", color="black", capsize=4)
-        times.barh(place, row["seconds"]["mean"], 0.5, color="C0")
-    errors.set_yticks(range(len(rows)), [row["method"] for row in rows], parse_math=False)
-    errors.invert_yaxis()
-    finish_axes(errors, "", "test error (%)")
-    finish_axes(times, "", "wall time of a run (s)")
-    save_figure(path, figure)
+    return compiled

@@ -1,90 +1,184 @@
-"""One epoch of any method, and its evaluation."""
+"""A step, an epoch and an evaluation, of any method."""
 
 import math
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
 
-from adamix_ext.data.dataset import Data
+from adamix_ext.data.dataset import Dataset
 from adamix_ext.errors import UserError
+from adamix_ext.nn.layers import head_names
+from adamix_ext.train import pretrained
 from adamix_ext.train.batches import Batches
 from adamix_ext.train.config import Config
+from adamix_ext.train.footprint import expect_run_to_fit
 from adamix_ext.train.graph import GraphedStep
-from adamix_ext.train.methods import Objective
-from adamix_ext.train.step import Step, autocast
+from adamix_ext.train.methods import METHODS, Method
+from adamix_ext.train.models import Architecture
+from adamix_ext.train.recipes import preprocessing_for
 from adamix_ext.train.world import World
 
 
-def _seed(*parts: int) -> int:
-    return int(np.random.SeedSequence(parts).generate_state(1)[0])
+class Step:
+    """One training step, all on the device, so that a CUDA graph can hold it.
+
+    It knows nothing of the trainer: in a cycle, a finished run would keep its data and its graph.
+    """
+
+    def __init__(self, config: Config, batches: Batches, method: Method, world: World) -> None:
+        self.batches, self.device = batches, world.device
+        self.bfloat16 = config.precision == "bfloat16"
+        self.lr = torch.zeros((), device=self.device)  # a tensor, so that a graph sees it change
+        self.optimizer = new_optimizer(config, method, self.lr)
+        self.totals = torch.zeros(len(method.figure_names), device=self.device)
+        self.idle = {phase: method.idle_parameters(phase) for phase in method.phases}
+        self.forward: Callable[..., tuple[Tensor, Tensor]] = world.replicate(method)
+        if config.compile:
+            # Earlier runs would count towards Dynamo's limit, beyond which it silently stays eager.
+            torch.compiler.reset()
+            self.forward = torch.compile(self.forward, dynamic=False)
+
+    def __call__(self, rows: Tensor, *streamed: Tensor) -> None:
+        x, y = self.batches.prepare(rows, *streamed)
+        for phase, idle in self.idle.items():
+            self.optimizer.zero_grad()
+            with _autocast(self.device, self.bfloat16):
+                loss, figures = self.forward(x, y, rows, phase)
+            loss.backward()
+            for parameter in idle:
+                parameter.grad = None
+            self.optimizer.step()
+            self.totals += figures
+
+
+class Evaluation(NamedTuple):
+    figures: dict[str, float]  # errors in %, and the log loss
+    predicted: Tensor
 
 
 class Trainer:
-    def __init__(self, config: Config, data: Data, world: World) -> None:
+    """`resumed` says that a checkpoint will bring the weights, so that none are downloaded."""
+
+    def __init__(self, config: Config, data: Dataset, world: World, resumed: bool = False) -> None:
         self.config, self.world, device = config, world, world.device
-        self.batches = {name: Batches(data, name, config, device) for name in data.splits}
         # Every batch is full, so that one graph serves all; the rows left over change each epoch.
-        share = len(self.batches["train"]) // world.size
+        share = len(data.splits["train"].y) // world.size
         if share < 2:
             raise UserError(f"each process needs at least 2 training samples, got {share}")
         self.batch_size = min(config.batch_size, share)
         self.steps_per_epoch = share // self.batch_size
+        self.preprocessing = preprocessing_for(config, data).to(device)
+        self.architecture = Architecture(
+            config.model, self.preprocessing.input_shape, len(data.classes), config.width
+        )
+        held = sum(split.x.nbytes for split in data.splits.values() if torch.is_tensor(split.x))
+        expect_run_to_fit(config, self.architecture, self.batch_size, held, device)
+        self.batches = {
+            name: Batches(split, self.preprocessing, config, augmented=name == "train")
+            for name, split in data.splits.items()
+        }
 
         torch.manual_seed(config.seed)
-        self.objective = Objective(config, data.sample_shape, len(data.classes))
-        self.objective.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.step = Step(config, self.batches["train"], self.objective, world)
+        self.method = METHODS[config.method](config, self._new_model(resumed), self.architecture)
+        self.method.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.step = Step(config, self.batches["train"], self.method, world)
         graphed = config.cuda_graph and world.can_capture()
         self.take_step: Callable[..., None] = GraphedStep(self.step) if graphed else self.step
 
+        self.cost = self.method.rows_for_each(config) * len(self.method.phases)
+        steps = config.epochs * self.steps_per_epoch
+        self.steps = max(round(steps / self.cost), 1) if config.equal_cost else steps
+        self.epochs = math.ceil(self.steps / self.steps_per_epoch)
+
     def learning_rate(self, step: int) -> float:
         """A linear warm-up of a tenth of the run, three epochs at most; then a cosine to 0."""
-        total = (self.config.epochs or 0) * self.steps_per_epoch
-        warm_up = min(3 * self.steps_per_epoch, total // 10)
+        warm_up = min(3 * self.steps_per_epoch, self.steps // 10)
         if step < warm_up:
-            share = (step + 1) / warm_up
-        else:
-            share = (1 + math.cos(math.pi * (step - warm_up) / (total - warm_up))) / 2
-        return (self.config.lr or 0) * share
+            return self.config.lr * (step + 1) / warm_up
+        progress = (step - warm_up) / (self.steps - warm_up)
+        return self.config.lr * (1 + math.cos(math.pi * progress)) / 2
 
     def train_epoch(self, epoch: int, after_step: Callable[[], None]) -> dict[str, float]:
         """Returns the mean figures. Its draws follow from the seed and `epoch`, so runs resume."""
-        world, train = self.world, self.batches["train"]
+        world, train, first = self.world, self.batches["train"], epoch * self.steps_per_epoch
+        steps = min(self.steps_per_epoch, self.steps - first)
         torch.manual_seed(_seed(self.config.seed, epoch))
-        order = torch.randperm(len(train))[world.rank :: world.size]
+        order = torch.randperm(len(train))[world.rank :: world.size][: steps * self.batch_size]
         torch.manual_seed(_seed(self.config.seed, epoch, world.rank + 1))
-        self.objective.train()
+        self.method.train().classifier.train(not self.config.freeze)
         self.step.totals.zero_()
-        batches = train.fetch(order[: self.steps_per_epoch * self.batch_size], self.batch_size)
-        for step, batch in enumerate(batches, epoch * self.steps_per_epoch):
+        for step, batch in enumerate(train.fetch(order, self.batch_size), first):
             self.step.lr.fill_(self.learning_rate(step))
             self.take_step(*batch)
             after_step()
-        world.share_buffers(self.objective)
-        means = world.sum(self.step.totals) / (
-            self.steps_per_epoch * world.size * len(self.objective.phases)
-        )
-        if not all(
-            value.isfinite().all() for value in (means, *self.objective.state_dict().values())
-        ):
+        world.share_buffers(self.method)
+        means = world.sum(self.step.totals) / (steps * world.size * len(self.method.phases))
+        if not all(value.isfinite().all() for value in (means, *self.method.state_dict().values())):
             raise UserError(
                 f"the loss or the weights turned NaN or infinite in epoch {epoch + 1}; try a lower "
                 "--lr. Any earlier checkpoint is intact"
             )
-        return dict(zip(self.objective.figure_names, means.tolist(), strict=True))
+        return dict(zip(self.method.figure_names, means.tolist(), strict=True))
 
     @torch.no_grad()
-    def evaluate(self, name: str) -> dict[str, float]:
-        """Top-1 and top-5 error in %."""
-        batches, classifier = self.batches[name], self.objective.eval().classifier
-        wrong = torch.zeros(2, dtype=torch.int64, device=self.world.device)
-        rows = torch.arange(len(batches))[self.world.rank :: self.world.size]
-        for batch in batches.fetch(rows, 2 * self.config.batch_size):
-            x, y = batches.prepare(*batch)
-            with autocast(self.config, self.world.device):
-                logits = classifier(x)
-            missed = logits.topk(min(5, logits.size(1))).indices != y[:, None]
-            wrong += torch.stack((missed[:, 0].sum(), missed.all(1).sum()))
-        top1, top5 = (100 * count / len(batches) for count in self.world.sum(wrong).tolist())
-        return {f"{name}_error": top1, f"{name}_top5_error": top5}
+    def evaluate(self, name: str, as_saved: bool = False) -> Evaluation:
+        """`as_saved` is in float32, as the saved classifier runs."""
+        batches, classifier = self.batches[name], self.method.eval().classifier
+        device, classes = self.world.device, self.architecture.outputs
+        sums = torch.zeros(3, dtype=torch.float64, device=device)
+        predicted = torch.zeros_like(batches.y)
+        mine = torch.arange(len(batches))[self.world.rank :: self.world.size]
+        for rows, *streamed in batches.fetch(mine, 2 * self.batch_size):
+            x, y = batches.prepare(rows, *streamed)
+            with _autocast(device, self.step.bfloat16 and not as_saved):
+                logits = classifier(x).float()
+            predicted[rows] = logits.argmax(1)
+            beyond_five = (logits.topk(min(5, classes)).indices != y[:, None]).all(1)
+            loss = F.cross_entropy(logits, y, reduction="sum")
+            sums += torch.stack(((predicted[rows] != y).sum(), beyond_five.sum(), loss))
+        wrong, wrong_five, loss_sum = self.world.sum(sums).tolist()
+        figures = {"error": 100 * wrong / len(batches), "log_loss": loss_sum / len(batches)}
+        if classes > 5:
+            figures["top5_error"] = 100 * wrong_five / len(batches)
+        named = {f"{name}_{figure}": value for figure, value in figures.items()}
+        return Evaluation(named, self.world.sum(predicted).cpu())
+
+    def _new_model(self, resumed: bool) -> nn.Module:
+        config, architecture = self.config, self.architecture
+        if pretrained.is_timm(config.model) and config.pretrained and not resumed:
+            model = pretrained.download(config.model, architecture.shape, architecture.outputs)
+        else:
+            model = architecture.build()
+        if config.freeze:
+            model.requires_grad_(False)
+            for name in head_names(model):
+                model.get_submodule(name).requires_grad_()
+        return model
+
+
+def new_optimizer(config: Config, method: Method, lr: Tensor) -> torch.optim.Optimizer:
+    parameters = [parameter for parameter in method.parameters() if parameter.requires_grad]
+    shared: dict[str, Any] = {"lr": lr, "weight_decay": config.weight_decay, "fused": True}
+    if config.optimizer == "adam":
+        return torch.optim.Adam(parameters, capturable=lr.is_cuda, **shared)
+    if config.optimizer == "adamw":
+        biases_and_norms = {"params": [p for p in parameters if p.dim() <= 1], "weight_decay": 0}
+        groups: Any = [{"params": [p for p in parameters if p.dim() > 1]}, biases_and_norms]
+        return torch.optim.AdamW(groups, capturable=lr.is_cuda, **shared)
+    optimizer = torch.optim.SGD(parameters, momentum=0.9, **shared)
+    # Fused SGD raises where a parameter gets its first gradient later than the others.
+    for parameter in parameters:
+        optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+    return optimizer
+
+
+def _autocast(device: torch.device, enabled: bool) -> torch.autocast:
+    return torch.autocast(device.type, torch.bfloat16, enabled, cache_enabled=False)
+
+
+def _seed(*parts: int) -> int:
+    return int(np.random.SeedSequence(parts).generate_state(1)[0])

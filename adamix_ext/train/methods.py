@@ -1,90 +1,203 @@
-"""Every method as one module: a batch in, its loss and figures out."""
+"""The methods. Each is a module that takes a batch, and gives its loss and its figures."""
 
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
+from adamix_ext.errors import UserError
 from adamix_ext.nn import AdaMixUp, MixCrossEntropyLoss, MixUp, NoisyCopies, Plan, mixed_accuracy
-from adamix_ext.train.config import Config
-from adamix_ext.train.models import build_model
+from adamix_ext.nn.layers import head_names
+from adamix_ext.private_torch import hooked
+from adamix_ext.train.models import Architecture
+
+if TYPE_CHECKING:
+    from adamix_ext.train.config import Config
 
 
-class Objective(nn.Module):
-    def __init__(self, config: Config, sample_shape: tuple[int, ...], classes: int) -> None:
+class Method(nn.Module):
+    """No mixing, and what all methods share."""
+
+    options: ClassVar[tuple[str, ...]] = ()  # that only some methods use
+    recipe: ClassVar[Mapping[str, Any]] = {}  # its own defaults
+
+    def __init__(self, config: "Config", model: nn.Module, architecture: Architecture) -> None:
         super().__init__()
-        model = build_model(str(config.model), sample_shape, classes, config.width)
-        self.hidden = config.hidden
-        self.criterion = MixCrossEntropyLoss()
-        self.mixup = MixUp(classes, config.alpha, config.fold) if config.method == "mixup" else None
-        self.noisy = None
-        if config.copies:
-            self.noisy = NoisyCopies(
-                config.copies, config.noise_std, online=not config.offline, seed=config.seed
-            )
-        self.network: AdaMixUp | nn.Sequential = model
-        self.phases = ["joint"]
+        self.network, self.criterion = model, MixCrossEntropyLoss()
+        self.noisy = NoisyCopies(
+            config.copies, config.noise_std, online=not config.offline, seed=config.seed
+        )
+        self.phases = ["joint"]  # the steps that each batch takes
         self.figure_names = ["loss", "train_error"]
-        if config.method == "adamixup":
-            policy = None
-            # On the hidden layer's vectors there is no second model to copy.
-            if config.policy == "paper" and not config.hidden:
-                pair_shape = (*sample_shape[:-1], 2 * sample_shape[-1])
-                policy = build_model(str(config.model), pair_shape, 3, config.width)
-            self.network = AdaMixUp(
-                model,
-                fold=config.fold,
-                policy=policy,
-                intrusion_weight=config.intrusion_weight,
-                hidden=config.hidden,
-            )
-            self.phases = ["class", "intrusion"] if config.alternate else ["joint"]
-            self.figure_names += ["clean_loss", "mixed_loss", "intrusion_loss"]
-            self.figure_names += [
-                f"{name}_{fold}"
-                for name in ("alpha", "delta", "gamma")
-                for fold in range(2, config.fold + 1)
-            ]
+
+    @classmethod
+    def check(cls, config: "Config") -> None:
+        """Refuses options that don't go together."""
+
+    @classmethod
+    def rows_for_each(cls, config: "Config") -> int:
+        """How many rows go through the model at once, for each sample of a batch."""
+        return config.copies + 1
+
+    @classmethod
+    def describe(cls, config: "Config") -> str:
+        return "no mixing"
 
     @property
     def classifier(self) -> nn.Module:
-        return self.network.classifier if isinstance(self.network, AdaMixUp) else self.network
+        return self.network
+
+    def forward(self, x: Tensor, y: Tensor, row_ids: Tensor, phase: str) -> tuple[Tensor, Tensor]:
+        """The loss, and the values of `figure_names`."""
+        if self.noisy.copies:
+            x, y = self.noisy(x, y, row_ids=row_ids)
+        loss, figures = self.loss(x, y, phase)
+        return loss, torch.cat([figure.detach().reshape(-1) for figure in figures])
+
+    def loss(self, x: Tensor, y: Tensor, phase: Any) -> tuple[Tensor, list[Tensor]]:
+        return self._scored(self.network(x), y, None)
 
     def idle_parameters(self, phase: Any) -> list[nn.Parameter]:
-        return (
-            list(self.network.idle_parameters(phase)) if isinstance(self.network, AdaMixUp) else []
-        )
+        return []
 
-    def forward(self, x: Tensor, y: Tensor, row_ids: Tensor, phase: Any) -> tuple[Tensor, Tensor]:
-        """The loss, and the values of `figure_names`."""
-        if self.noisy is not None:
-            x, y = self.noisy(x, y, row_ids=row_ids)
-        plan = None
-        more: list[Tensor] = []
-        if isinstance(self.network, AdaMixUp):
-            loss = self.network(x, y, phase)
-            assert self.network.stats is not None
-            *more, logits = self.network.stats
-            clean, mixed, intrusion, *_ = more
-            # Both halves, also in a step that takes one.
-            shown = (clean + mixed + self.network.intrusion_weight * intrusion) / 2
-        else:
-            trunk, head = self.network
-            if self.mixup is None:
-                logits = head(trunk(x))
-            else:
-                plan = self.mixup.sample(x)
-                logits = head(plan.apply(trunk(x)) if self.hidden else trunk(plan.apply(x)))
-            loss = self.criterion(logits, y, plan)
-            shown = loss.detach()
-        error = 100 * (1 - mixed_accuracy(logits, y, plan))
-        return loss, torch.cat([figure.reshape(-1) for figure in (shown, error, *more)])
-
-    @torch.no_grad()
     def example_plan(self, x: Tensor) -> Plan | None:
-        """How this method would mix the inputs `x`, at its highest fold."""
-        if self.hidden:
-            return None
-        if isinstance(self.network, AdaMixUp):
-            return self.network.draw(x).plans[-1]
-        return None if self.mixup is None else self.mixup.train().sample(x)
+        """How it would mix the inputs `x`."""
+        return None
+
+    def summary(self, last_epoch: Mapping[str, float]) -> dict[str, Any]:
+        return {}
+
+    def panels(self) -> dict[str, dict[str, str]]:
+        """For the report: by a panel's title, the figure that each of its lines shows."""
+        return {"loss": {"training": "loss"}}
+
+    def _scored(self, logits: Tensor, y: Tensor, plan: Plan | None) -> tuple[Tensor, list[Tensor]]:
+        loss = self.criterion(logits, y, plan)
+        return loss, [loss, _error(logits, y, plan)]
+
+
+class NoisyMethod(Method):
+    recipe: ClassVar = {"copies": 1}
+
+    @classmethod
+    def check(cls, config: "Config") -> None:
+        if not config.copies:
+            raise UserError("method noisy needs copies of at least 1, got 0")
+
+
+class MixUpMethod(Method):
+    options = "fold", "alpha", "hidden"
+
+    def __init__(self, config: "Config", model: nn.Module, architecture: Architecture) -> None:
+        super().__init__(config, model, architecture)
+        self.mixup = MixUp(architecture.outputs, config.alpha, config.fold)
+        self.hidden_head = head_names(model)[0] if config.hidden else None
+
+    @classmethod
+    def describe(cls, config: "Config") -> str:
+        return f"MixUp of {config.fold} {_mixed_things(config)}, α = {config.alpha:g}"
+
+    def loss(self, x: Tensor, y: Tensor, phase: Any) -> tuple[Tensor, list[Tensor]]:
+        plan = self.mixup.sample(x)
+        if self.hidden_head is None:
+            return self._scored(self.network(plan.apply(x)), y, plan)
+        head = self.network.get_submodule(self.hidden_head)
+        with hooked(head, lambda _, inputs: plan.apply(inputs[0]), before=True):
+            logits = self.network(x)
+        return self._scored(logits, y, plan)
+
+    def example_plan(self, x: Tensor) -> Plan | None:
+        return None if self.hidden_head else self.mixup.train().sample(x)
+
+
+class AdaMixUpMethod(Method):
+    options = "fold", "policy", "alternate", "intrusion_weight", "hidden"
+    network: AdaMixUp
+    _LOSSES = "clean_loss", "mixed_loss", "intrusion_loss"
+    _REGION: ClassVar = {"alpha": "α", "delta": "Δ", "gamma": "γ"}
+
+    def __init__(self, config: "Config", model: nn.Module, architecture: Architecture) -> None:
+        super().__init__(config, model, architecture)
+        policy = None
+        # On the hidden layer's vectors there is no second model to copy.
+        if config.policy == "paper" and not config.hidden:
+            *size, channels = architecture.shape
+            policy = replace(architecture, shape=(*size, 2 * channels), outputs=3).build()
+        self.network = AdaMixUp(
+            model,
+            fold=config.fold,
+            policy=policy,
+            intrusion_weight=config.intrusion_weight,
+            hidden=config.hidden,
+        )
+        self.phases = ["class", "intrusion"] if config.alternate else ["joint"]
+        self.folds = range(2, config.fold + 1)
+        self.figure_names += self._LOSSES
+        self.figure_names += [f"{name}_{fold}" for name in self._REGION for fold in self.folds]
+
+    @classmethod
+    def check(cls, config: "Config") -> None:
+        if config.alternate and not config.intrusion_weight:
+            raise UserError("alternating steps need the discriminator, but intrusion_weight is 0")
+
+    @classmethod
+    def rows_for_each(cls, config: "Config") -> int:
+        return super().rows_for_each(config) * (1 if config.hidden else config.fold)
+
+    @classmethod
+    def describe(cls, config: "Config") -> str:
+        weight = f"intrusion weight {config.intrusion_weight:g}"
+        return f"AdaMixUp of {config.fold} {_mixed_things(config)}, {weight}"
+
+    @property
+    def classifier(self) -> nn.Module:
+        return self.network.classifier
+
+    def loss(self, x: Tensor, y: Tensor, phase: Any) -> tuple[Tensor, list[Tensor]]:
+        loss, stats = self.network(x, y, phase), self.network.stats
+        assert stats is not None
+        losses = [getattr(stats, name) for name in self._LOSSES]
+        region = [getattr(stats, name) for name in self._REGION]
+        # Both halves, also in a step that takes one.
+        intrusion = self.network.intrusion_weight * stats.intrusion_loss
+        whole = (stats.clean_loss + stats.mixed_loss + intrusion) / 2
+        return loss, [whole, _error(stats.logits, y, None), *losses, *region]
+
+    def idle_parameters(self, phase: Any) -> list[nn.Parameter]:
+        return list(self.network.idle_parameters(phase))
+
+    def example_plan(self, x: Tensor) -> Plan | None:
+        return None if self.network.hidden else self.network.draw(x).plans[-1]
+
+    def summary(self, last_epoch: Mapping[str, float]) -> dict[str, Any]:
+        result: dict[str, Any] = {name: last_epoch[name] for name in self._LOSSES}
+        for name in self._REGION:
+            by_fold = [last_epoch[f"{name}_{fold}"] for fold in self.folds]
+            result |= {name: sum(by_fold) / len(by_fold), f"{name}_by_fold": by_fold}
+        return result
+
+    def panels(self) -> dict[str, dict[str, str]]:
+        losses = {"total": "loss"} | {name.removesuffix("_loss"): name for name in self._LOSSES}
+        return {"loss": losses} | {
+            f"mean {symbol}": {f"fold {fold}": f"{name}_{fold}" for fold in self.folds}
+            for name, symbol in self._REGION.items()
+        }
+
+
+METHODS: dict[str, type[Method]] = {
+    "adamixup": AdaMixUpMethod,
+    "mixup": MixUpMethod,
+    "noisy": NoisyMethod,
+    "none": Method,
+}
+COMPARED = "none", "mixup", "adamixup"  # by default
+
+
+def _error(logits: Tensor, y: Tensor, plan: Plan | None) -> Tensor:
+    return 100 * (1 - mixed_accuracy(logits, y, plan))
+
+
+def _mixed_things(config: "Config") -> str:
+    return "samples' last features" if config.hidden else "samples"

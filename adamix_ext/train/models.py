@@ -1,18 +1,40 @@
-"""The paper's classifiers. Each is a trunk and a Linear head, in a Sequential."""
+"""The classifiers: a factory for each, with the recipe that trains it."""
 
+import functools
 import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from adamix_ext.errors import UserError
 from adamix_ext.nn.layers import safe_to_stride
+from adamix_ext.train import pretrained
 
 
-def build_model(
-    name: str, sample_shape: tuple[int, ...], outputs: int, width: float
-) -> nn.Sequential:
-    """`sample_shape` is (H, W, C) or (F,)."""
-    trunk = {"cnn": _small_cnn, "resnet18": _resnet18, "mlp": _mlp}[name](sample_shape, width)
+@dataclass(frozen=True)
+class Architecture:
+    name: str
+    shape: tuple[int, ...]  # of an input: (H, W, C) or (F,)
+    outputs: int
+    width: float
+
+    def build(self) -> nn.Module:
+        """With random weights."""
+        return factory_of(self.name).build(self.shape, self.outputs, self.width)
+
+
+@dataclass(frozen=True)
+class Factory:
+    build: Callable[[tuple[int, ...], int, float], nn.Module]  # from shape, outputs and width
+    recipe: Mapping[str, Any]
+    least_side: int = 4  # of an image; 0 where vectors will do
+    augmented: bool = False  # whether its recipe shifts the images
+
+
+def _with_head(trunk: list[nn.Module], outputs: int, width: float) -> nn.Module:
     return nn.Sequential(nn.Sequential(*trunk), nn.Linear(_scaled(512, width), outputs))
 
 
@@ -20,7 +42,7 @@ def _scaled(units: int, width: float) -> int:
     return max(round(units * width), 1)
 
 
-def _small_cnn(shape: tuple[int, ...], width: float) -> list[nn.Module]:
+def _small_cnn(shape: tuple[int, ...], outputs: int, width: float) -> nn.Module:
     filters, channels = _scaled(32, width), shape[2]
     layers: list[nn.Module] = []
     for pooled in True, False, True, False:
@@ -29,7 +51,7 @@ def _small_cnn(shape: tuple[int, ...], width: float) -> list[nn.Module]:
         layers += [nn.MaxPool2d(2)] * pooled + [nn.ReLU(inplace=True)]
         channels = filters
     dense = nn.Linear(filters * (shape[0] // 4) * (shape[1] // 4), _scaled(512, width))
-    return [*layers, nn.Flatten(), dense, nn.ReLU(), nn.Dropout(0.5)]
+    return _with_head([*layers, nn.Flatten(), dense, nn.ReLU(), nn.Dropout(0.5)], outputs, width)
 
 
 class PreActivationBlock(nn.Module):
@@ -48,7 +70,7 @@ class PreActivationBlock(nn.Module):
         return residual + (x if self.shortcut is None else self.shortcut(activated))
 
 
-def _resnet18(shape: tuple[int, ...], width: float) -> list[nn.Module]:
+def _resnet18(shape: tuple[int, ...], outputs: int, width: float) -> nn.Module:
     # The CIFAR kind; its stem strides over larger images, so that they cost about the same.
     stride, channels = max(min(shape[:2]) // 48, 1), _scaled(64, width)
     layers: list[nn.Module] = [
@@ -61,15 +83,26 @@ def _resnet18(shape: tuple[int, ...], width: float) -> list[nn.Module]:
             PreActivationBlock(filters, filters, 1),
         ]
         channels = filters
-    return [*layers, nn.BatchNorm2d(channels), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten()]
+    layers += [nn.BatchNorm2d(channels), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten()]
+    return _with_head(layers, outputs, width)
 
 
-def _mlp(shape: tuple[int, ...], width: float) -> list[nn.Module]:
+def _mlp(shape: tuple[int, ...], outputs: int, width: float) -> nn.Module:
     units = _scaled(512, width)
-    return [
-        nn.Flatten(),
-        nn.Linear(math.prod(shape), units),
-        nn.ReLU(),
-        nn.Linear(units, units),
-        nn.ReLU(),
-    ]
+    first, second = nn.Linear(math.prod(shape), units), nn.Linear(units, units)
+    return _with_head([nn.Flatten(), first, nn.ReLU(), second, nn.ReLU()], outputs, width)
+
+
+MODELS = {
+    "cnn": Factory(_small_cnn, {"optimizer": "adam", "epochs": 30}),
+    "resnet18": Factory(_resnet18, {"optimizer": "sgd", "epochs": 100}, augmented=True),
+    "mlp": Factory(_mlp, {"optimizer": "adam", "epochs": 100}, least_side=0),
+}
+
+
+def factory_of(name: str) -> Factory:
+    if pretrained.is_timm(name):
+        return Factory(functools.partial(pretrained.build, name), pretrained.RECIPE, augmented=True)
+    if name not in MODELS:
+        raise UserError(f"model must be one of {', '.join(MODELS)} or timm/NAME, got {name!r}")
+    return MODELS[name]

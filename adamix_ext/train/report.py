@@ -1,91 +1,101 @@
-"""report.png: the curves of a run, and mixed images above their sources."""
+"""report.png: the curves of a run, each class's error, and mixed images above their sources."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import torch
+from matplotlib.axes import Axes
 from matplotlib.figure import SubFigure
 from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 
+from adamix_ext.data.dataset import Dataset
+from adamix_ext.data.splits import TITLES
 from adamix_ext.runs.figures import finish_axes, new_figure, save_figure
 from adamix_ext.train.checkpoint import History
 from adamix_ext.train.loop import Trainer
 
-_EXAMPLES, _MOST_SOURCES = 12, 4
+_EXAMPLES, _MOST_SOURCES, _MOST_CLASSES = 12, 4, 12
+# By a row's name: images (B, C, H, W), and a caption for each.
+Rows = dict[str, tuple[Tensor, list[str]]]
 
 
-def draw_report(path: Path, trainer: Trainer, history: History) -> None:
+def draw_report(
+    path: Path,
+    trainer: Trainer,
+    data: Dataset,
+    history: History,
+    class_errors: Mapping[str, float | None],
+) -> None:
     config = trainer.config
-    panels = {
-        "error (%)": {name: f"{name}_error" for name in ("train", "val", "test")},
-        "loss": {"total": "loss"}
-        | {name: f"{name}_loss" for name in ("clean", "mixed", "intrusion")},
-    }
-    if config.method == "adamixup":
-        for symbol, name in ("α", "alpha"), ("Δ", "delta"), ("γ", "gamma"):
-            panels[f"mean {symbol}"] = {
-                f"fold {k}": f"{name}_{k}" for k in range(2, config.fold + 1)
-            }
-    rows, captions = _example_rows(trainer)
-    heights = [3.2] + [1.25 * len(rows) + 0.4] * bool(rows)
-    figure = new_figure(
-        f"{Path(config.data).name}: {config.method}, {config.model}, seed {config.seed}",
-        15,
-        sum(heights) + 0.4,
-    )
+    errors = {title: f"{name}_error" for name, title in TITLES.items()}
+    panels = {"error (%)": errors} | trainer.method.panels()
+    rows = _example_rows(trainer, data)
+    heights = [3.2] + [1.4 * len(rows) + 0.2] * bool(rows)
+    title = f"{Path(config.data).name}: {config.method}, {config.model}, seed {config.seed}"
+    figure = new_figure(title, 16, sum(heights) + 0.4)
     parts = figure.subfigures(len(heights), height_ratios=heights, squeeze=False)[:, 0]
-    for axes, (title, lines) in zip(parts[0].subplots(1, len(panels)), panels.items(), strict=True):
+    *curves, classes = parts[0].subplots(1, len(panels) + 1)
+    for axes, (title, lines) in zip(curves, panels.items(), strict=True):
         for label, column in lines.items():
             if points := [(row["epoch"], row[column]) for row in history if column in row]:
-                axes.plot(
-                    *zip(*points, strict=True), label=label, marker="." if len(points) < 15 else ""
-                )
+                marker = "." if len(points) < 15 else ""
+                axes.plot(*zip(*points, strict=True), label=label, marker=marker)
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         finish_axes(axes, title)
+    _draw_classes(classes, class_errors, TITLES[data.final_split])
     if rows:
-        _draw_examples(parts[1], rows, captions)
+        _draw_examples(parts[1], rows, trainer)
     save_figure(path, figure)
 
 
-def _example_rows(trainer: Trainer) -> tuple[dict[str, Tensor], list[str]]:
-    """Rows of images (B, H, W, C) in [0, 1], by their names, and the captions of the first row."""
-    batches, objective = trainer.batches["test"], trainer.objective.eval()
+def _short(name: object) -> str:
+    return str(name) if len(str(name)) <= 18 else f"{str(name)[:17]}…"
+
+
+def _draw_classes(axes: Axes, errors: Mapping[str, float | None], split: str) -> None:
+    worst = sorted(errors.items(), key=lambda item: -(101 if item[1] is None else item[1]))
+    worst = worst[:_MOST_CLASSES]
+    names = [_short(name) + " (untested)" * (error is None) for name, error in worst]
+    axes.barh(range(len(worst)), [error or 0 for _, error in worst])
+    axes.set_yticks(range(len(worst)), names, parse_math=False)
+    axes.set_xlim(0, None if any(errors.values()) else 1)
+    axes.invert_yaxis()
+    title = "each class" if len(errors) <= _MOST_CLASSES else "the worst classes"
+    finish_axes(axes, title, f"{split} error (%)")
+
+
+@torch.no_grad()
+def _example_rows(trainer: Trainer, data: Dataset) -> Rows:
+    batches, method = trainer.batches[data.final_split], trainer.method.eval()
     torch.manual_seed(trainer.config.seed)
-    x, _ = batches.prepare(
-        *next(batches.fetch(torch.randperm(len(batches))[:_EXAMPLES], _EXAMPLES))
-    )
+    chosen = torch.randperm(len(batches))[:_EXAMPLES]
+    x, y = batches.prepare(*next(batches.fetch(chosen, _EXAMPLES)))
     if x.dim() != 4:
-        return {}, []
-    captions = [""] * len(x)
-    if plan := objective.example_plan(x):
-        sources = plan.index.T[:_MOST_SOURCES]
-        rows = {"mixed": plan.apply(x)} | {
-            f"source {j + 1}": x[chosen] for j, chosen in enumerate(sources)
-        }
-        captions = [
-            " ".join(f"{w:.2f}" for w in weights[:_MOST_SOURCES])
-            for weights in plan.weights.tolist()
+        return {}
+    names = [_short(data.classes[label]) for label in y.tolist()]
+    if plan := method.example_plan(x):
+        weights = [
+            " ".join(f"{w:.2f}" for w in row[:_MOST_SOURCES]) for row in plan.weights.tolist()
         ]
-    elif objective.noisy is not None:
-        rows = {"noisy": objective.noisy.train()(x)[-len(x) :], "source": x}
-    else:
-        rows = {"input": x}
-    low, high = torch.aminmax(x.movedim(1, -1) * batches.std + batches.mean)
-    scale = (high - low).clamp(min=1e-12)
-    return {
-        name: ((row.movedim(1, -1) * batches.std + batches.mean - low) / scale).clamp(0, 1).cpu()
-        for name, row in rows.items()
-    }, captions
+        return {"mixed": (plan.apply(x), weights)} | {
+            f"source {j + 1}": (x[rows], [names[row] for row in rows])
+            for j, rows in enumerate(plan.index.T[:_MOST_SOURCES])
+        }
+    if method.noisy.copies:
+        return {"noisy": (method.noisy.train()(x)[-len(x) :], names), "source": (x, names)}
+    return {"input": (x, names)}
 
 
-def _draw_examples(part: SubFigure, rows: dict[str, Tensor], captions: list[str]) -> None:
-    grid = part.subplots(len(rows), len(captions), squeeze=False)
-    for line, (name, images) in zip(grid, rows.items(), strict=True):
+def _draw_examples(part: SubFigure, rows: Rows, trainer: Trainer) -> None:
+    mean, std = trainer.preprocessing.mean, trainer.preprocessing.std
+    raw = [images.movedim(1, -1) * std + mean for images, _ in rows.values()]
+    low, high = torch.aminmax(raw[-1])
+    grid = part.subplots(len(rows), len(raw[0]), squeeze=False)
+    for line, images, (name, (_, captions)) in zip(grid, raw, rows.items(), strict=True):
         line[0].set_ylabel(name)
-        for axes, image in zip(line, images.numpy(), strict=True):
-            axes.imshow(
-                image if image.shape[2] == 3 else image[..., 0], cmap="gray", vmin=0, vmax=1
-            )
+        shown = ((images - low) / (high - low).clamp(min=1e-12)).clamp(0, 1).cpu().numpy()
+        for axes, image, caption in zip(line, shown, captions, strict=True):
+            axes.imshow(image if image.shape[2] == 3 else image[..., 0], "gray", vmin=0, vmax=1)
             axes.set(xticks=[], yticks=[])
-    for axes, caption in zip(grid[0], captions, strict=True):
-        axes.set_title(caption, fontsize=8)
+            axes.set_title(caption, fontsize=8, parse_math=False)

@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from adamix_ext.errors import UserError
+from adamix_ext.runs.machine import choose_device
 
 T = TypeVar("T")
 
@@ -59,7 +59,7 @@ class World:
 
 
 @contextmanager
-def join_world(device_name: str | None) -> Iterator[World]:
+def join_world(device_name: str) -> Iterator[World]:
     device = choose_device(device_name)
     if device.type == "cuda":
         torch.cuda.set_device(device)
@@ -72,16 +72,3 @@ def join_world(device_name: str | None) -> Iterator[World]:
     yield World(device, dist.get_rank(), dist.get_world_size(), patient_group)
     # Not after a failure: it could wait for ever for the others, whom torchrun stops.
     dist.destroy_process_group(patient_group if joined else None)
-
-
-def choose_device(name: str | None) -> torch.device:
-    name = name or ("cuda" if torch.cuda.is_available() else "cpu")
-    kind, _, number = name.partition(":")
-    if name == "cpu":
-        return torch.device("cpu")
-    number = number or os.environ.get("LOCAL_RANK", "0")
-    if kind != "cuda" or not number.isdigit() or int(number) >= torch.cuda.device_count():
-        raise UserError(
-            f"device must be cpu or one of the {torch.cuda.device_count()} GPUs here, got {name!r}"
-        )
-    return torch.device("cuda", int(number))

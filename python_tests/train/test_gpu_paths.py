@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 import runs
 import torch
+from adamix_ext.train.step import Step
 from gpu_stand_ins import DeviceOnly, HostTraffic, NoLiterals, recorded_graphs
 
 from adamix_ext.train import compare, run
 from adamix_ext.train.config import Config
 from adamix_ext.train.loop import Trainer
-from adamix_ext.train.step import Step
 
 METHODS = pytest.mark.parametrize(
     ("samples", "options"),

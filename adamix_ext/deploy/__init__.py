@@ -1,0 +1,1 @@
+"""Puts the saved model of any run to use: `adamix predict` and `adamix export`."""

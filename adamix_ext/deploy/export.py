@@ -1,0 +1,76 @@
+"""`adamix export`: a saved model with its normalisation, in plain operators."""
+
+import io
+import json
+import logging
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from adamix_ext.data.predictor import Predictor
+from adamix_ext.deploy.saved import expect_free, load_model
+from adamix_ext.errors import UserError, listed
+from adamix_ext.runs.files import write_atomically
+from adamix_ext.train.classifier import Classifier
+
+# Beyond this ratio of a column's size to its spread, float32 would lose its differences.
+_WIDE_OFFSET = 1000
+
+
+def export(run: Path, out: Path, overwrite: bool) -> list[str]:
+    """Returns lines that say how to call the file. It holds the same facts, as JSON."""
+    if out.suffix.lower() not in (".pt2", ".onnx"):
+        raise UserError(f"--out must end in .pt2 or .onnx, got {out.name}")
+    model = load_model(run).requires_grad_(False)
+    expect_free(out, overwrite)
+    facts = _contract(model)
+    example = torch.zeros(2, *facts["input_shape"], dtype=getattr(torch, facts["input_dtype"]))
+    program = torch.export.export(model, (example,), dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}])
+    save = _as_onnx if out.suffix.lower() == ".onnx" else _as_pt2
+    write_atomically(out, save(program, json.dumps(facts)))
+    shape = ", ".join(map(str, ["N", *facts["input_shape"]]))
+    outputs = f"logits of {listed(facts['classes'], 12)}" if "classes" in facts else "the target"
+    return [
+        f"wrote {out}",
+        f"input: {facts['input_dtype']} ({shape}): {facts['input']}",
+        f"output: {outputs}",
+    ]
+
+
+def _contract(model: Predictor) -> dict[str, Any]:
+    preprocessing = model.preprocessing
+    form, columns = preprocessing.arrays, preprocessing.columns
+    facts: dict[str, Any] = {"input_shape": form.stored_shape, "input_dtype": "float32"}
+    if isinstance(model, Classifier):
+        facts["classes"] = model.classes
+    if columns:
+        names = [name for column in columns for name in column.features]
+        origins = torch.tensor([column.origin or 0 for column in columns for _ in column.features])
+        if (origins.abs() > _WIDE_OFFSET * preprocessing.std).any():
+            facts["input_dtype"] = "float64"
+        meaning = f"{listed(names, 30)}; NaN for an empty number, and 1 for a row's category"
+        return facts | {"features": names, "input": meaning}
+    if preprocessing.files:
+        how = "cropped to the centre" if preprocessing.files.centre_crop else "scaled whole"
+        return facts | {"input": f"RGB from 0 to 255, with each image {how}"}
+    return facts | {"input": "samples as they stand in the training data, on the same scale"}
+
+
+def _as_pt2(program: torch.export.ExportedProgram, facts: str) -> bytes:
+    file = io.BytesIO()
+    torch.export.save(program, file, extra_files={"adamix.json": facts})
+    return file.getvalue()
+
+
+def _as_onnx(program: torch.export.ExportedProgram, facts: str) -> bytes:
+    import onnxscript  # noqa: F401  (so that its absence is named)
+
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        names: Any = {"input_names": ["input"], "output_names": ["output"]}
+        converted = torch.onnx.export(program, verbose=False, **names)
+    assert converted is not None
+    converted.model.metadata_props["adamix.json"] = facts
+    return converted.model_proto.SerializeToString()

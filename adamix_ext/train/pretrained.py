@@ -1,0 +1,67 @@
+"""timm's models, as --model timm/NAME. Only their use imports timm."""
+
+import difflib
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from adamix_ext.errors import UserError
+
+_PREFIX = "timm/"
+RECIPE = {"optimizer": "adamw", "epochs": 10, "batch_size": 32, "lr": 0.0003}
+FROZEN_RECIPE = {"lr": 0.003}
+
+
+def is_timm(name: str) -> bool:
+    return name.startswith(_PREFIX)
+
+
+def _facts(name: str) -> Any:
+    import timm
+
+    short = name.removeprefix(_PREFIX)
+    known = [*timm.list_pretrained(), *timm.list_models()]
+    if short not in known:
+        close = difflib.get_close_matches(short, known, 1)
+        hint = f"; did you mean {_PREFIX + close[0]!r}?" if close else ""
+        raise UserError(f"timm {timm.__version__} has no model {short!r}{hint}")
+    return timm.get_pretrained_cfg(short) or timm.models.PretrainedCfg()
+
+
+def input_side(name: str) -> int:
+    """0 for a model that isn't timm's."""
+    return _facts(name).input_size[-1] if is_timm(name) else 0
+
+
+def normalisation(name: str, channels: int) -> tuple[Tensor, Tensor]:
+    """The mean and the standard deviation that the model was trained with, in grey levels."""
+    facts = _facts(name)
+    both = 255 * torch.tensor([facts.mean, facts.std], dtype=torch.float32)
+    mean, std = both if both.size(1) == channels else both.mean(1, True).repeat(1, channels)
+    return mean.clone(), std.clone()
+
+
+def build(
+    name: str, shape: tuple[int, ...], outputs: int, width: float = 1, weights: bool = False
+) -> nn.Module:
+    import timm
+
+    options: dict[str, Any] = {"num_classes": outputs, "in_chans": shape[2]}
+    if _facts(name).fixed_input_size:
+        options["img_size"] = shape[:2]
+    return timm.create_model(name.removeprefix(_PREFIX), pretrained=weights, **options)
+
+
+def download(name: str, shape: tuple[int, ...], outputs: int) -> nn.Module:
+    """With its published weights, and a new head."""
+    try:
+        model = build(name, shape, outputs, weights=True)
+    except Exception as error:  # the hub's client raises those of whichever HTTP library it has
+        cause = error.__cause__ or error
+        raise UserError(
+            f"could not get the weights of {name} from the Hugging Face hub "
+            f"({type(cause).__name__}: {' '.join(str(cause).split())[:300]}). With no network, "
+            "copy its folder into $HF_HOME/hub; or train from scratch with --no-pretrained"
+        ) from error
+    return model

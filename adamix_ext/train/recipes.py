@@ -1,0 +1,152 @@
+"""Fills in the options that the user left open, and finds those that would have no effect."""
+
+import copy
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from adamix_ext.data.dataset import NAMES, Dataset, Source
+from adamix_ext.data.images import ImageFiles
+from adamix_ext.data.preprocessing import Preprocessing
+from adamix_ext.errors import UserError
+from adamix_ext.runs.machine import has_bfloat16
+from adamix_ext.runs.options import Options, defaults, names_in
+from adamix_ext.train import pretrained
+from adamix_ext.train.config import Config
+from adamix_ext.train.methods import METHODS
+from adamix_ext.train.models import factory_of
+
+_NAMED_SETS: dict[str, dict[str, Any]] = {
+    "digits": {"epochs": 100},
+    "svhn": {"flip": False},  # a mirrored digit is another sign
+    "cifar10": {"epochs": 200},
+    "cifar100": {"epochs": 200},
+}
+_OPTIMIZERS = {
+    "adam": {"lr": 0.001, "weight_decay": 0.0},
+    "adamw": {"lr": 0.001, "weight_decay": 0.05},
+    "sgd": {"lr": 0.1, "weight_decay": 0.0005},
+}
+_COMPILED_FROM_STEPS = 20_000
+
+
+def source_of(given: Options) -> Source:
+    options = defaults(Config) | dict(given)
+    old, model = options["as_release"] == "0.1", options.get("model", "")
+    fit = options.get("fit", "centre" if old else "whole")
+    same = "target", "decimal", "channels", "folders", "test_fraction", "val_fraction", "fraction"
+    return Source(
+        data=_located(options["data"]),
+        ignore=names_in(options["ignore"]),
+        categories=names_in(options["categories"]),
+        image_size=options.get("image_size") or pretrained.input_side(model),
+        centre_crop=fit != "whole",
+        resident_bytes=0 if fit == "random" else options["resident_gb"] * 2**30,
+        split_seed=options["split_seed"],
+        as_release_0_1=old,
+        **{name: options[name] for name in same},
+    )
+
+
+def _located(data: str) -> str:
+    return data if data in NAMES else str(Path(data).expanduser().absolute())
+
+
+def resolve(given: Options, data: Dataset, device: torch.device) -> Config:
+    """What the user gave wins, then the recipes in the order in which they are filled in."""
+    form, samples = data.preprocessing.arrays, data.splits["train"].x
+    size = min(form.shape[:2]) if len(form.shape) == 3 else 0
+    options, base = dict(given), defaults(Config)
+
+    def fill(**values: Any) -> None:
+        options.update(values | options)
+
+    fill(data=base["data"], method=base["method"], as_release=base["as_release"])
+    old = options["as_release"] == "0.1"
+    fill(**_NAMED_SETS.get(options["data"], {}), **METHODS[options["method"]].recipe)
+    is_plain = size <= 32 and form.shape[-1] == 1
+    fill(model="mlp" if size < 4 else "cnn" if is_plain else "resnet18")
+    factory, is_timm = factory_of(options["model"]), pretrained.is_timm(options["model"])
+    if size < factory.least_side:
+        raise UserError(
+            f"model {options['model']} needs images of at least 4×4, "
+            f"got samples of shape {tuple(form.shape)}; use --model mlp"
+        )
+    fill(optimizer=factory.recipe["optimizer"])
+    if options["optimizer"] != factory.recipe["optimizer"]:
+        fill(**_OPTIMIZERS[options["optimizer"]])
+    if options.get("freeze"):
+        fill(**pretrained.FROZEN_RECIPE)
+    fill(**factory.recipe)
+    fill(**_OPTIMIZERS[options["optimizer"]], batch_size=128, copies=0)
+
+    fill(fit="whole" if not old else "random" if isinstance(samples, ImageFiles) else "centre")
+    if factory.augmented and (old or options["data"] in NAMES):
+        fill(pad=4, flip=True)
+    # A flip may turn one class into another, and padding is black only among grey levels.
+    shifts = factory.augmented and form.grey_levels and options["fit"] != "random"
+    fill(pad=size // 8 * shifts, flip=False, image_size=source_of(given).image_size)
+    fill(normalise="model" if is_timm and form.grey_levels else "data")
+
+    steps = options["epochs"] * samples.shape[0] // options["batch_size"]
+    fill(compile=device.type == "cuda" and steps >= _COMPILED_FROM_STEPS)
+    fill(precision="bfloat16" if has_bfloat16(device) else "float32")
+    options["data"] = _located(options["data"])
+    config = Config(**options)
+    _check(config, size, form.grey_levels)
+    METHODS[config.method].check(config)
+    return config
+
+
+def _check(config: Config, size: int, grey_levels: bool) -> None:
+    is_timm = pretrained.is_timm(config.model)
+    if not size and (config.pad or config.flip):
+        raise UserError("pad and flip need images, but the data holds feature vectors")
+    if size and config.pad >= size and config.as_release == "current":
+        raise UserError(f"a pad of {config.pad} could shift an image of side {size} out of sight")
+    if 0 < config.image_size < 4:
+        raise UserError(f"image_size must be at least 4, got {config.image_size}")
+    if config.freeze and not (is_timm and config.pretrained):
+        raise UserError("--freeze needs a pretrained model, such as --model timm/resnet18.a1_in1k")
+    if config.normalise == "model" and not (is_timm and grey_levels):
+        raise UserError("--normalise model needs a timm model, and images of grey levels")
+
+
+def unused_options(config: Config, data: Dataset) -> dict[str, str]:
+    """Why each would have no effect on this run."""
+    preprocessing, is_timm = data.preprocessing, pretrained.is_timm(config.model)
+    is_table, is_folder = bool(preprocessing.columns), bool(preprocessing.files)
+    others = {name for method in METHODS.values() for name in method.options}
+    rules = [
+        (others - set(METHODS[config.method].options), True, f"on the method {config.method}"),
+        (["noise_std", "offline"], not config.copies, "without --copies"),
+        (["policy"], config.hidden, "with --hidden"),
+        (["width"], is_timm, "on a timm model"),
+        (["pretrained"], not is_timm, f"on the model {config.model}"),
+        (["target", "decimal"], not is_table, "on data that is no table"),
+        (["ignore"], not (is_table or is_folder), "on arrays"),
+        (["folders", "fit"], not is_folder, "on data that is no folder of images"),
+        (["categories"], is_folder, "on a folder of images"),
+        (["image_size"], not (is_folder or is_timm), "on arrays, but for a timm model"),
+        (
+            ["channels"],
+            is_table or is_folder or preprocessing.arrays.channels == "none",
+            "on data that has no channel axis",
+        ),
+        (["pad"], config.fit == "random", "with --fit random"),
+        (["test_fraction"], "test" not in data.drawn, "on data with a held-out split of its own"),
+        (["split_seed"], not data.drawn, "where no split is drawn"),
+    ]
+    return {name: reason for names, holds, reason in rules if holds for name in names}
+
+
+def preprocessing_for(config: Config, data: Dataset) -> Preprocessing:
+    """The data's own, with the size and the normalisation that the model asks for."""
+    result = copy.deepcopy(data.preprocessing)
+    size = (config.image_size,) * 2
+    if pretrained.is_timm(config.model) and tuple(result.arrays.shape[:2]) != size:
+        result.input_size = size
+    if config.normalise == "model":
+        result.mean, result.std = pretrained.normalisation(config.model, len(result.mean))
+    return result

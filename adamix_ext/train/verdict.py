@@ -1,0 +1,49 @@
+"""Whether one method's error differs from another's by more than chance."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+from scipy import stats
+
+
+@dataclass(frozen=True)
+class Difference:
+    """Of two errors, in percentage points, with a 95% interval."""
+
+    mean: float
+    low: float
+    high: float
+    seeds: int
+    rows: int  # held out in one run
+
+    @property
+    def verdict(self) -> str:
+        if self.seeds > 1 and (self.high < 0 or self.low > 0):
+            return "better" if self.high < 0 else "worse"
+        return "no clear difference"
+
+
+def paired_difference(by_seed: Sequence[float], by_row: Sequence[pd.Series]) -> Difference:
+    """The luck of the seeds and the luck of the held-out rows add up.
+
+    Args:
+        by_seed: the difference of the two errors under each seed.
+        by_row: under each seed, by the held-out sample: 1 where only the method in question is
+            wrong, −1 where only the other is, and else 0.
+    """
+    seeds, mean = len(by_seed), statistics.fmean(by_seed)
+    # A sample that several seeds hold out brings the same luck to each, so it counts once.
+    shares = pd.concat([100 * (rows - rows.mean()) / (seeds * len(rows)) for rows in by_row])
+    sums = shares.groupby(level=0).sum()
+    # With half a disagreement more each way, few rows that all agree don't prove a tie.
+    of_rows = float((sums**2).sum()) + (100 / len(sums)) ** 2
+    of_seeds = statistics.variance(by_seed) / seeds if seeds > 1 else 0
+    # Welch and Satterthwaite's degrees of freedom, for a sum of two estimated variances.
+    freedom = (of_rows + of_seeds) ** 2 / (
+        of_rows**2 / max(len(sums) - 1, 1) + of_seeds**2 / max(seeds - 1, 1)
+    )
+    reach = float(stats.t.ppf(0.975, freedom)) * math.sqrt(of_rows + of_seeds)
+    return Difference(mean, mean - reach, mean + reach, seeds, len(by_row[0]))
