@@ -81,11 +81,19 @@ def command_with(options: type, without: tuple[str, ...] = ()) -> Callable[[Comm
 
 
 def _given(
-    kind: type, file: Path | None, flags: dict[str, Any]
+    kind: type, file: Path | None, flags: dict[str, Any], compared: bool = False
 ) -> tuple[dict[str, Any], list[str]]:
     """The options, and which of them are flags. A file may also list those that have no effect."""
     flags = {name: value for name, value in flags.items() if value is not None}
-    return checked(kind, read_toml(file) if file else {}) | checked(kind, flags), list(flags)
+    listed = checked(kind, read_toml(file) if file else {})
+    if "method" in listed and (
+        compared or flags.get("method", listed["method"]) != listed["method"]
+    ):
+        # These make a method what it is, so they stay with the one that the file names.
+        listed = {
+            name: value for name, value in listed.items() if name not in ("cut_share", "fade")
+        }
+    return listed | checked(kind, flags), list(flags)
 
 
 @app.command()
@@ -135,7 +143,7 @@ def compare(
     """Train several methods over several seeds, and say whether each beats the first."""
     from adamix_ext.train import compare, comparison
 
-    given, named = _given(Config, config, flags)
+    given, named = _given(Config, config, flags, compared=True)
     names = None if methods is None else list(names_in(methods))
     rows = compare.compare(given, names, seeds, out, resume, flags=named)
     Console(markup=False, emoji=False).print(comparison.table(rows))

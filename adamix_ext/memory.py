@@ -10,7 +10,7 @@ from adamix_ext.errors import UserError
 CPU = torch.device("cpu")
 _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 # The rest is for the system, the libraries, and what the allocator can't reuse.
-_USABLE = {"cpu": 0.8, "cuda": 0.95}
+_USABLE = {"cpu": 0.75, "cuda": 0.95}
 
 
 def capacity(device: torch.device) -> int:

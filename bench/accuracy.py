@@ -1,58 +1,67 @@
-"""Reruns the accuracy table, and resumes if it was stopped: python -m bench.accuracy."""
+"""Reruns the accuracy tables, and resumes if it was stopped: python -m bench.accuracy."""
 
 from pathlib import Path
 from typing import Annotated, Any
 
 import torch
 import typer
+from sklearn.datasets import load_breast_cancer
 
-from adamix_ext.runs.files import write_json
+from adamix_ext.runs.files import read_json, write_json
+from adamix_ext.runs.options import names_in
 from adamix_ext.train.compare import compare
 from bench.machine import RESULTS, describe_machine
 
-METHODS = ["none", "mixup", "adamixup", "adamixup:fold=3", "adamixup:fold=4"]
-ABLATIONS = ["adamixup:intrusion_weight=0", "adamixup:hidden=true"]
-
-
-def measure(
-    options: dict[str, Any], methods: list[str], seeds: int, out: Path
-) -> list[dict[str, Any]]:
-    """The rows of `methods`, and MixUp for as many epochs as fit in fold-2 AdaMixUp's time."""
-    rows = compare(options, methods, seeds, out, resume=True)
-    seconds = {row["method"]: row["train_seconds"]["mean"] for row in rows}
-    epochs = round(rows[0]["epochs"] * seconds["adamixup"] / seconds["mixup"])
-    with_equal_time = [*methods[:2], f"mixup:epochs={epochs}", *methods[2:]]
-    return compare(options, with_equal_time, seeds, out, resume=True)
+METHODS = [
+    "none",
+    "mixup",
+    "cutmix",
+    "adamixup:intrusion_weight=1",
+    "adamixup:intrusion_weight=0.1",
+    "mixup+",
+    "adamixup+",
+]
+_6000_OF_60000 = {"val_fraction": 0.1, "fraction": 1 / 9}
+_CIFAR = {"model": "resnet18", "pad": 4, "flip": True}
+# The epochs are those of no mixing; a method that costs more gets fewer.
+SETS: dict[str, dict[str, Any]] = {
+    "fashion": {"epochs": 60} | _6000_OF_60000,
+    "mnist": {"epochs": 30} | _6000_OF_60000,
+    "cifar10-s-narrow": {"epochs": 40, "width": 0.125} | _CIFAR,
+    "cifar10-s": {"epochs": 200} | _CIFAR,
+    "breast-cancer": {"epochs": 100, "target": "target"},
+}
 
 
 def main(
-    sets: Annotated[str, typer.Option(help="Comma-separated.")] = "fashion,mnist,cifar10-s",
-    epochs: Annotated[int | None, typer.Option(help="By default each set's recipe.")] = None,
+    sets: Annotated[str, typer.Option(help=f"Of {', '.join(SETS)}.")] = (
+        "fashion,mnist,cifar10-s-narrow,breast-cancer"
+    ),
     seeds: int = 3,
     mnist: Annotated[str, typer.Option(help="A name or a path, as for --data.")] = "mnist",
     fashion: str = "fashion",
-    cifar10_s: Annotated[str | None, typer.Option(help="By default a fifth of cifar10.")] = None,
+    cifar10_s: Annotated[str, typer.Option(help="An .npz; or a fifth of cifar10.")] = "cifar10",
+    epochs: Annotated[int | None, typer.Option(help="For a rehearsal.")] = None,
     out: Path = Path("runs/accuracy"),
 ) -> None:
+    if unknown := set(names_in(sets)) - set(SETS):
+        raise typer.BadParameter(f"sets must be among {list(SETS)}, got {sorted(unknown)}")
+    out.mkdir(parents=True, exist_ok=True)
+    table = out / "breast-cancer.csv"
+    load_breast_cancer(as_frame=True).frame.to_csv(table, index=False)
+    cifar = {"data": cifar10_s} | ({"fraction": 0.2} if cifar10_s == "cifar10" else {})
+    sources = {"mnist": mnist, "fashion": fashion, "breast-cancer": str(table)}
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    recipes: dict[str, dict[str, Any]] = {
-        "mnist": {"data": mnist},
-        "fashion": {"data": fashion},
-        "cifar10-s": {"data": cifar10_s}
-        if cifar10_s
-        else {"data": "cifar10", "fraction": 0.2, "epochs": 100},
-    }
-    if unknown := set(sets.split(",")) - set(recipes):
-        raise typer.BadParameter(f"sets must be among {list(recipes)}, got {sorted(unknown)}")
-    results: dict[str, Any] = {}
-    for name in sets.split(","):
-        options = recipes[name] | ({"epochs": epochs} if epochs else {})
-        results[name] = measure(
-            options, METHODS + ABLATIONS * (name == "fashion"), seeds, out / name
-        )
-        write_json(
-            RESULTS / f"accuracy-{device}.json", describe_machine(device) | {"sets": results}
-        )
+    for name in names_in(sets):
+        options = SETS[name] | ({"data": sources[name]} if name in sources else cifar)
+        options |= {"equal_cost": True, "eval_every": 1000} | ({"epochs": epochs} if epochs else {})
+        methods = [method for method in METHODS if method != "cutmix" or "target" not in options]
+        for count in range(1, seeds + 1):  # so that each whole seed is saved
+            file = RESULTS / f"accuracy-{device}-{name}.json"
+            rows = compare(options, methods, count, out / name, resume=True)
+            if count == seeds or not file.exists() or count > read_json(file)["seeds"]:
+                facts = describe_machine(device) | {"set": name, "seeds": count}
+                write_json(file, facts | {"rows": rows})
 
 
 if __name__ == "__main__":

@@ -10,13 +10,20 @@ from adamix_ext import fold_weights, mix, sample_gamma, sample_plan
 from adamix_ext.nn import layers, nested
 from adamix_ext.nn.batch import Batch, Classes, Leaf, lead_of
 from adamix_ext.nn.chance import ScheduledModule
-from adamix_ext.nn.loss import MixCrossEntropyLoss
+from adamix_ext.nn.cuts import check_cut_options, cut_or_blend, sample_cuts
 from adamix_ext.nn.mixing import mix_leaf
 from adamix_ext.nn.plan import Plan
 from adamix_ext.nn.policy import policy_for_batch, policy_for_layer, start_near_zero
 from adamix_ext.nn.roles import Roles, checked_roles
 from adamix_ext.nn.streams import online_key, substream
-from adamix_ext.nn.supervision import Criterion, Targets, call_model, head_outputs, scored_part
+from adamix_ext.nn.supervision import (
+    Criterion,
+    Targets,
+    call_model,
+    expect_no_rival_options,
+    head_outputs,
+    scored_part,
+)
 from adamix_ext.nn.tap import untapped_key, without_taps
 from adamix_ext.private_torch import hooked
 
@@ -26,22 +33,23 @@ Objective = Literal["joint", "class", "intrusion"]
 class AdaMixUpStats(NamedTuple):
     """A step's figures, as detached tensors on its device. Reading one is the only host sync."""
 
-    clean_loss: Tensor
+    clean_loss: Tensor  # in one pass, both of these are the whole batch's loss
     mixed_loss: Tensor
     intrusion_loss: Tensor  # the paper's Eq. 5: the sum of the clean and the mixed term
     alpha: Tensor  # (fold - 1,): the batch's mean at each fold from 2 on
     delta: Tensor
     gamma: Tensor
-    logits: Tensor  # of the clean samples
+    logits: Tensor  # of the clean samples; in one pass, of the mixed batch
 
 
 class Mixes(NamedTuple):
-    """For each fold from 2 on: the mixed batch, its plan, and the mean of (γ, α, Δ)."""
+    """A mixed batch and its plan: for each fold from 2 on or, in one pass, for all together."""
 
     samples: list[Tensor]
     plans: list[Plan]
-    regions: Tensor
-    mixed: Tensor  # (B,): the rows that `prob` didn't leave as they are
+    regions: Tensor  # for each fold, the mean of (γ, α, Δ)
+    mixed: Tensor  # (B,): the rows that the policy mixed
+    is_cut: Tensor | None = None  # whether CutMix took the policy's place
 
 
 class AdaMixUp(ScheduledModule):
@@ -63,14 +71,21 @@ class AdaMixUp(ScheduledModule):
         num_classes: as in `MixUp`; needed only for class indices in nested targets.
         ignore_index: class ids that don't count, such as 255 in a segmentation mask.
         prob: the chance that a sample is mixed. It can be set between steps.
-        intrusion_weight: of the intrusion loss; 0 leaves out the discriminator.
+        smoothing: label smoothing.
+        intrusion_weight: of the intrusion loss. The paper's is 1; 0 leaves out the discriminator.
         hidden: mix the features that enter the last layer, and not the inputs.
+        one_pass: run the model over one batch, in which mixes replace most samples, and not over
+            the clean batch and each fold's mixes. `plan` then holds that batch's plan.
+        clean_share: in one pass, the chance that a sample stays clean, for the discriminator.
+        cutmix_alpha: above 0, a batch of one pass may get CutMix in place of the learned mix.
+        switch_prob: the chance of that.
+        cut_axes: as in `MixUp`.
     """
 
     # For a module that release 0.1 stored whole.
     roles: Roles = MappingProxyType({})
     num_classes: Classes = None
-    ignore_index = -100
+    ignore_index, smoothing, one_pass, cutmix_alpha = -100, 0.0, False, 0.0
 
     def __init__(
         self,
@@ -85,21 +100,37 @@ class AdaMixUp(ScheduledModule):
         num_classes: Classes = None,
         ignore_index: int = -100,
         prob: float = 1.0,
-        intrusion_weight: float = 1.0,
+        smoothing: float = 0.0,
+        intrusion_weight: float = 0.1,
         hidden: bool = False,
+        one_pass: bool = False,
+        clean_share: float = 0.25,
+        cutmix_alpha: float = 0.0,
+        switch_prob: float = 0.5,
+        cut_axes: int = 2,
     ) -> None:
         super().__init__(prob, None)
         if fold < 2:
             raise ValueError(f"adamix: fold must be at least 2, got {fold}")
         if not intrusion_weight >= 0:
             raise ValueError(f"adamix: intrusion_weight must be at least 0, got {intrusion_weight}")
-        if isinstance(criterion, MixCrossEntropyLoss) and ignore_index != -100:
-            raise ValueError("adamix: give ignore_index to the criterion itself")
+        for name, share in ("smoothing", smoothing), ("clean_share", clean_share):
+            if not 0 <= share < 1:
+                raise ValueError(f"adamix: {name} must lie in [0, 1), got {share}")
+        if not cutmix_alpha >= 0 or (cutmix_alpha and (not one_pass or fold != 2 or hidden)):
+            raise ValueError(
+                "adamix: cutmix_alpha must be 0, or above it with one_pass=True, fold=2 and "
+                f"hidden=False; got {cutmix_alpha}"
+            )
+        check_cut_options(switch_prob, cut_axes)
+        expect_no_rival_options(criterion, smoothing, ignore_index)
         layers.expect_plain(model if head is None else head)
         self.model = model if head is None else nn.Sequential(model, head)
         self.fold, self.intrusion_weight, self.hidden = fold, intrusion_weight, hidden
         self.criterion, self.roles, self.num_classes = criterion, checked_roles(roles), num_classes
-        self.ignore_index = ignore_index
+        self.ignore_index, self.smoothing = ignore_index, smoothing
+        self.one_pass, self.clean_share = one_pass, clean_share
+        self.cutmix_alpha, self.switch_prob, self.cut_axes = cutmix_alpha, switch_prob, cut_axes
 
         found, heads = layers.layers_of(self.model), layers.head_names(self.model)
         self._last_name, last = heads[0], found[heads[0]]
@@ -120,6 +151,7 @@ class AdaMixUp(ScheduledModule):
                 part.to(last.weight.device, last.weight.dtype)
         self._prob_on(last.weight.device)
         self.stats: AdaMixUpStats | None = None
+        self.plan: Plan | None = None
 
     @property
     def classifier(self) -> nn.Module:
@@ -139,25 +171,33 @@ class AdaMixUp(ScheduledModule):
         unmixed = Plan.identity(rows, lead.device)
         if not self.training:
             output = scored_part(call_model(self.model, x), y, self.model)
-            return self._targets(y, lead, output).loss(output, unmixed)
+            return self._targets(y, lead, output, 0).loss(output, unmixed)
 
         output, features, mixes = self._run_hidden(x, rows) if self.hidden else self._run_mixed(x)
-        clean, *mixed = _by_fold(scored_part(output, y, self.model), rows, self.fold)
-        targets = self._targets(y, lead, clean)
-        clean_loss = targets.loss(clean, unmixed)
-        mixed_loss = torch.stack(
-            [targets.loss(z, plan) for z, plan in zip(mixed, mixes.plans, strict=True)]
-        ).mean()
+        parts = _by_block(scored_part(output, y, self.model), rows, self._blocks)
+        targets = self._targets(y, lead, parts[0], self.smoothing)
+        plans = mixes.plans if self.one_pass else [unmixed, *mixes.plans]
+        clean_loss, *others = (targets.loss(*pair) for pair in zip(parts, plans, strict=True))
+        mixed_loss = torch.stack(others).mean() if others else clean_loss
         logits = head_outputs(output, self.model)[0]
-        intrusion_loss = self._intrusion_loss(features, logits, mixes.mixed)
+        intrusion_loss = self._intrusion_loss(features, logits, mixes)
 
         gamma, alpha, delta = mixes.regions.unbind(1)
         losses = clean_loss.detach(), mixed_loss.detach(), intrusion_loss.detach()
         self.stats = AdaMixUpStats(*losses, alpha, delta, gamma, logits[:rows].detach())
+        self.plan = plans[0] if self.one_pass else None
+        return self.total(clean_loss, mixed_loss, intrusion_loss, objective)
+
+    def total(
+        self, clean: Tensor, mixed: Tensor, intrusion: Tensor, objective: Objective = "joint"
+    ) -> Tensor:
+        """A step's loss, from its three parts."""
         # A half that is left out gets weight 0, so that DDP still finds every parameter in use.
         class_share = 0.0 if objective == "intrusion" else 0.5
-        intrusion_share = 0.0 if objective == "class" else 0.5 * self.intrusion_weight
-        return class_share * (clean_loss + mixed_loss) + intrusion_share * intrusion_loss
+        intrusion_share = 0.0 if objective == "class" else self.intrusion_weight
+        # In two passes, the intrusion loss is a sum of two means, as the class loss is.
+        intrusion_share *= 1 if self.one_pass else 0.5
+        return class_share * (clean + mixed) + intrusion_share * intrusion
 
     def idle_parameters(self, objective: Objective) -> Iterator[nn.Parameter]:
         """Those that take no part in `objective`, and so get a gradient of zeros.
@@ -186,10 +226,10 @@ class AdaMixUp(ScheduledModule):
                 "tokens, pass their embeddings, or set hidden=True"
             )
         key = online_key(x.device)
+        rows, prob = x.size(0), self._prob_on(x.device)
+        share = 1 - self.clean_share if self.one_pass else 1.0
         # Only the partners count, and which rows are mixed: at this alpha, none has a weight of 0.
-        index, even = sample_plan(
-            x.size(0), self.fold, 1e9, key, prob_scale=self._prob_on(x.device)
-        )
+        index, even = sample_plan(rows, self.fold, 1e9, key, prob=share, prob_scale=prob)
         mixed, whole = even[:, 1] > 0, torch.ones_like(even[:, :1])
         gammas, regions, plans, samples = [], [], [], [x]
         for step in range(1, self.fold):
@@ -197,7 +237,12 @@ class AdaMixUp(ScheduledModule):
             pair = samples[-1].detach(), mix(x.detach(), index[:, step : step + 1], whole)
             logits = self.policy(torch.cat(pair, 1) if x.dim() > 1 else torch.stack(pair, 1))
             region = sample_gamma(logits, substream(key, step))
-            gammas.append(torch.where(mixed, region[0], 1))
+            goes_on = mixed
+            if self.one_pass and step > 1:  # the rows take turns to stop at each fold
+                goes_on = mixed & (
+                    torch.arange(rows, device=x.device) % (self.fold - 1) >= step - 1
+                )
+            gammas.append(torch.where(goes_on, region[0], 1))
             sources, weights = (
                 index[:, : step + 1].contiguous(),
                 fold_weights(torch.stack(gammas, 1)),
@@ -206,20 +251,36 @@ class AdaMixUp(ScheduledModule):
             # With a gradient through the labels, the policy would learn to stop mixing.
             plans.append(Plan(sources, weights.detach()))
             regions.append(torch.stack(region).detach())
-        return Mixes(samples[1:], plans, torch.stack(regions).mean(2), mixed)
+        means = torch.stack(regions).mean(2)
+        if not self.one_pass:
+            return Mixes(samples[1:], plans, means, mixed)
+        if not self.cutmix_alpha:
+            return Mixes(samples[-1:], plans[-1:], means, mixed)
+        cut = sample_cuts(x, self.cut_axes, self.cutmix_alpha, substream(key, 2), prob_scale=prob)
+        plan, is_cut = cut_or_blend(self.switch_prob, cut, plans[0])
+        return Mixes([torch.where(is_cut, cut.apply(x), samples[1])], [plan], means, mixed, is_cut)
+
+    @property
+    def _blocks(self) -> int:
+        """How many batches go through the last layer, joined."""
+        return 1 if self.one_pass else self.fold
+
+    def _joined(self, clean: Tensor, mixes: list[Tensor]) -> Tensor:
+        return mixes[0] if self.one_pass else torch.cat((clean, *mixes))
 
     def _run_mixed(self, x: Any) -> tuple[Any, Tensor | None, Mixes]:
-        """Runs the model once, over the clean inputs and each fold's mixes."""
+        """Runs the model once, over the mixes and any clean inputs."""
         batch = Batch(x, None, self.roles, self.num_classes, has_targets=False)
         mixes = self.draw(batch.lead)
 
         def with_mixes(leaf: Leaf) -> Any:
             if leaf.value is batch.lead and leaf.role == "input":
-                return torch.cat((leaf.value, *mixes.samples))
+                return self._joined(leaf.value, mixes.samples)
             if leaf.role == "keep":
-                return batch.repeat(leaf, self.fold)
+                return batch.repeat(leaf, self._blocks)
             plans = Plan.identity(batch.rows, batch.lead.device), *mixes.plans
-            return torch.cat([mix_leaf(leaf, plan, batch.lead) for plan in plans])
+            clean, *mixed = (mix_leaf(leaf, plan, batch.lead) for plan in plans)
+            return self._joined(clean, mixed)
 
         seen: list[Tensor] = []
         with hooked(self._last(), lambda _, inputs: seen.extend(inputs[:1]), before=True):
@@ -232,13 +293,13 @@ class AdaMixUp(ScheduledModule):
 
         def add_mixes(_: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
             mixes = self.draw(inputs[0])
-            seen.append((torch.cat((inputs[0], *mixes.samples)), mixes))
+            seen.append((self._joined(inputs[0], mixes.samples), mixes))
             return seen[-1][0]
 
         with hooked(self._last(), add_mixes, before=True):
             output = call_model(self.model, x)
         given = head_outputs(output, self.model)[0].size(0)
-        if len(seen) != 1 or seen[0][0].size(0) != given or given != self.fold * rows:
+        if len(seen) != 1 or seen[0][0].size(0) != given or given != self._blocks * rows:
             raise ValueError(
                 "adamix: for hidden mixing, the model must call its last layer once, with a row "
                 "for each sample, and return as many rows as that layer gives. Pass a trunk and a "
@@ -250,14 +311,15 @@ class AdaMixUp(ScheduledModule):
         """By name, so that a head that was replaced since is the one in use."""
         return self.model.get_submodule(self._last_name)
 
-    def _targets(self, y: Any, lead: Tensor, output: Any) -> Targets:
+    def _targets(self, y: Any, lead: Tensor, output: Any, smoothing: float) -> Targets:
         reading = self.criterion, self.roles, self.num_classes
-        return Targets(y, lead, output, *reading, ignore_index=self.ignore_index)
+        return Targets(y, lead, output, *reading, smoothing, self.ignore_index)
 
-    def _intrusion_loss(self, features: Tensor | None, logits: Tensor, mixed: Tensor) -> Tensor:
+    def _intrusion_loss(self, features: Tensor | None, logits: Tensor, mixes: Mixes) -> Tensor:
+        mixed = mixes.mixed
         if self.discriminator is None:
             return mixed.new_zeros((), dtype=torch.float32)
-        rows, width = self.fold * mixed.size(0), self.discriminator.in_features
+        rows, width = self._blocks * mixed.size(0), self.discriminator.in_features
         if features is not None and isinstance(self._last(), nn.Conv1d | nn.Conv2d | nn.Conv3d):
             features = features.movedim(1, -1)
         if features is None or features.size(0) != rows or features.size(-1) != width:
@@ -265,7 +327,10 @@ class AdaMixUp(ScheduledModule):
             features = layers.fit_axis(logits.reshape(rows, -1), 1, width)
         if features.dim() > 2:
             features = features.flatten(1, -2).mean(1)
-        outside = self.discriminator(features).float().view(self.fold, -1)
+        outside = self.discriminator(features).float().view(self._blocks, -1)
+        if self.one_pass:
+            loss = F.softplus(torch.where(mixed, -outside[0], outside[0])).mean()
+            return loss if mixes.is_cut is None else torch.where(mixes.is_cut, 0, loss)
         by_row = F.softplus(outside[0]) + F.softplus(-outside[1:]).mean(0)
         # A row that stays unmixed has nothing to be told from.
         return torch.where(mixed, by_row, 0).mean()
@@ -282,13 +347,13 @@ class AdaMixUp(ScheduledModule):
             self.model = without_taps(self.model)
 
 
-def _by_fold(output: Any, rows: int, fold: int) -> list[Any]:
-    """A model's output for the clean samples, and then for each fold's mixes.
+def _by_block(output: Any, rows: int, blocks: int) -> list[Any]:
+    """A model's output for each of the joined batches.
 
     An auxiliary head that comes before a hidden mix has only the first.
     """
     pieces = [
-        tensor.split(rows) if tensor.shape[:1] == (fold * rows,) else [tensor, *[None] * fold]
+        tensor.split(rows) if tensor.shape[:1] == (blocks * rows,) else [tensor, *[None] * blocks]
         for tensor in nested.tensors_of(output)
     ]
 
@@ -296,4 +361,4 @@ def _by_fold(output: Any, rows: int, fold: int) -> list[Any]:
         each = iter(pieces)
         return nested.map_leaves(output, lambda v: next(each)[number] if torch.is_tensor(v) else v)
 
-    return [part(number) for number in range(fold)]
+    return [part(number) for number in range(blocks)]

@@ -10,12 +10,18 @@ from torch import Tensor, nn
 from adamix_ext.nn import nested
 from adamix_ext.nn.batch import Batch, Classes, Leaf, lead_of
 from adamix_ext.nn.layers import expect_plain
-from adamix_ext.nn.loss import MixCrossEntropyLoss
 from adamix_ext.nn.mixing import mix_leaf
 from adamix_ext.nn.mixup import MixUp
 from adamix_ext.nn.plan import Plan
 from adamix_ext.nn.streams import online_key
-from adamix_ext.nn.supervision import Criterion, Targets, call_model, head_outputs, scored_part
+from adamix_ext.nn.supervision import (
+    Criterion,
+    Targets,
+    call_model,
+    expect_no_rival_options,
+    head_outputs,
+    scored_part,
+)
 from adamix_ext.private_torch import hooked, in_backward_pass, when_backward_ends
 
 _BACKWARD_HOOKS: WeakKeyDictionary[nn.Module, list[Any]] = WeakKeyDictionary()
@@ -62,8 +68,7 @@ class ManifoldMixUp(nn.Module):
             )
         if not 0 <= smoothing <= 1:
             raise ValueError(f"adamix: smoothing must lie in [0, 1], got {smoothing}")
-        if isinstance(criterion, MixCrossEntropyLoss) and (smoothing or "ignore_index" in options):
-            raise ValueError("adamix: give smoothing and ignore_index to the criterion itself")
+        expect_no_rival_options(criterion, smoothing, options.get("ignore_index", -100))
         self.model, self.layers, self.mix_input = model, names, mix_input
         self.criterion, self.num_classes, self.smoothing = criterion, num_classes, smoothing
         self.mixup = MixUp(**options)

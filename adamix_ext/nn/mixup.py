@@ -4,12 +4,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from adamix_ext import sample_cutmix_plan, sample_plan
+from adamix_ext import sample_plan
 from adamix_ext.nn.batch import Batch, Classes, Leaf, lead_of
 from adamix_ext.nn.chance import ScheduledModule
+from adamix_ext.nn.cuts import check_cut_options, sample_cuts
 from adamix_ext.nn.mixing import mix_leaf
 from adamix_ext.nn.plan import Plan
-from adamix_ext.nn.roles import Roles, checked_roles
+from adamix_ext.nn.roles import Roles, checked_roles, named_roles
 from adamix_ext.nn.streams import online_key
 
 
@@ -62,13 +63,11 @@ class MixUp(ScheduledModule):
             )
         if fold < 2 or (cutmix_alpha and fold != 2):
             raise ValueError(f"adamix: fold must be at least 2, and 2 with CutMix, got {fold}")
-        for name, value in ("switch_prob", switch_prob), ("smoothing", smoothing):
-            if not 0 <= value <= 1:
-                raise ValueError(f"adamix: {name} must lie in [0, 1], got {value}")
-        if cut_axes not in (1, 2, 3):
-            raise ValueError(f"adamix: cut_axes must be 1, 2 or 3, got {cut_axes}")
+        if not 0 <= smoothing <= 1:
+            raise ValueError(f"adamix: smoothing must lie in [0, 1], got {smoothing}")
+        check_cut_options(switch_prob, cut_axes)
         self.roles, self.cut_axes = checked_roles(roles), cut_axes
-        if smoothing and num_classes is None and "'multilabel'" not in str(self.roles):
+        if smoothing and num_classes is None and "multilabel" not in named_roles(self.roles):
             raise ValueError("adamix: smoothing needs num_classes, or the role 'multilabel'")
         self.num_classes, self.alpha, self.fold = num_classes, alpha, fold
         self.per_sample, self.smoothing = per_sample, smoothing
@@ -90,26 +89,8 @@ class MixUp(ScheduledModule):
         }
         if not self.cutmix_alpha:
             return Plan(*sample_plan(rows, self.fold, self.alpha, key, **chances))
-        size = tuple(lead.shape[-self.cut_axes :])
-        if lead.dim() <= self.cut_axes or all(extent == 1 for extent in size):
-            raise ValueError(
-                f"adamix: CutMix needs x of shape (B, ...) with {self.cut_axes} more axes to cut, "
-                f"got {tuple(lead.shape)}. For signals (B, T), set cut_axes=1"
-            )
-        depth, height, width = (1, 1, *size)[-3:]
-        index, weights, boxes = sample_cutmix_plan(
-            rows,
-            height,
-            width,
-            self.cutmix_alpha,
-            key,
-            mixup_alpha=self.alpha or 1.0,
-            cutmix_prob=self.switch_prob if self.alpha else 1.0,
-            depth=depth,
-            cut_axes=self.cut_axes,
-            **chances,
-        )
-        return Plan(index, weights, boxes, size)
+        switch = {"mixup_alpha": self.alpha, "cutmix_prob": self.switch_prob} if self.alpha else {}
+        return sample_cuts(lead, self.cut_axes, self.cutmix_alpha, key, **chances, **switch)
 
     def forward(self, x: Any, y: Any = None, *, plan: Plan | None = None) -> Any:
         """Returns (x, y) mixed by one plan; without `y`, a mixed `x` alone."""

@@ -65,6 +65,14 @@ def checked_roles(roles: Roles | None) -> dict[Any, Any]:
     return {key: check(key, role) for key, role in (roles or {}).items()}
 
 
+def named_roles(roles: Roles) -> list[Role]:
+    return [
+        name
+        for role in roles.values()
+        for name in (named_roles(dict(enumerate(role))) if isinstance(role, tuple) else [role])
+    ]
+
+
 def refusal(where: Where, problem: str, **choices: str) -> ValueError:
     """An error that names the roles that the tensor could have."""
     key = where.keys[-1] if where.keys else where.argument

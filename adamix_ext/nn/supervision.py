@@ -19,6 +19,13 @@ Criterion = Callable[..., Tensor]
 _ASK = "For a regression, pass a criterion, such as F.mse_loss"
 
 
+def expect_no_rival_options(
+    criterion: Criterion | None, smoothing: float, ignore_index: int
+) -> None:
+    if isinstance(criterion, MixCrossEntropyLoss) and (smoothing or ignore_index != -100):
+        raise ValueError("adamix: give smoothing and ignore_index to the criterion itself")
+
+
 def call_model(model: nn.Module, x: Any) -> Any:
     if isinstance(x, Mapping):
         return model(**x)

@@ -27,14 +27,18 @@ class Config:
     seed: int = option(0, "Of the weights, the order and the augmentation.", 0, 2**32 - 1)
 
     fold: int = option(2, "Samples in a mix.", 2, 64)
-    alpha: float = option(1.0, "MixUp's Beta or Dirichlet parameter.", 1e-30)
+    alpha: float = option(1.0, "The Beta or Dirichlet parameter of MixUp and CutMix.", 1e-30)
     policy: Literal["light", "paper"] = option(
         "light", "AdaMixUp's generator; the paper's is a second copy of the model."
     )
     alternate: bool = option(False, "Take a class step, then an intrusion step, on each batch.")
     intrusion_weight: float = option(
-        1.0, "Of the intrusion loss; 0 leaves out the discriminator.", 0
+        AUTOMATIC, "Of the intrusion loss. The paper's is 1; 0 leaves out the discriminator.", 0
     )
+    clean_share: float = option(0.25, "The samples that adamixup+ leaves unmixed.", 0, 0.99)
+    cut_share: float = option(AUTOMATIC, "The batches of images that get CutMix.", 0, 1)
+    fade: bool = option(AUTOMATIC, "Mix ever fewer samples from 60% of the run, and none from 90%.")
+    smoothing: float = option(0.0, "Label smoothing, with any method.", 0, 0.99)
     hidden: bool = option(False, "Mix the features before the last layer, and not the inputs.")
     copies: int = option(AUTOMATIC, "Noisy copies of each sample, with any method.", 0, 1024)
     noise_std: float = option(0.1, "Of the noise, on normalised inputs.", 0)

@@ -19,7 +19,7 @@ def expect_run_to_fit(
 ) -> None:
     """`data` is the bytes of the samples that are held in memory."""
     weights, layers = _measure(architecture)
-    models = 2 if config.policy == "paper" and config.method == "adamixup" else 1
+    models = 2 if config.policy == "paper" and not config.hidden else 1
     slots = 0 if config.freeze else 1 if config.optimizer == "sgd" else 2
     state = 4 * weights * models * (1 + slots)
     rows = batch_size * METHODS[config.method].rows_for_each(config)

@@ -113,6 +113,8 @@ class Trainer:
         self.step.totals.zero_()
         for step, batch in enumerate(train.fetch(order, self.batch_size), first):
             self.step.lr.fill_(self.learning_rate(step))
+            if self.config.fade:
+                self.method.set_prob(faded(step / self.steps))
             self.take_step(*batch)
             after_step()
         world.share_buffers(self.method)
@@ -158,6 +160,11 @@ class Trainer:
             for name in head_names(model):
                 model.get_submodule(name).requires_grad_()
         return model
+
+
+def faded(progress: float) -> float:
+    """The chance of mixing, which falls from 1 at 60% of a run to 0 at 90%."""
+    return min(max((0.9 - progress) / 0.3, 0), 1)
 
 
 def new_optimizer(config: Config, method: Method, lr: Tensor) -> torch.optim.Optimizer:

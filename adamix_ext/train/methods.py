@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from adamix_ext.errors import UserError
 from adamix_ext.nn import AdaMixUp, MixCrossEntropyLoss, MixUp, NoisyCopies, Plan, mixed_accuracy
+from adamix_ext.nn.cuts import cut_or_blend
 from adamix_ext.nn.layers import head_names
 from adamix_ext.private_torch import hooked
 from adamix_ext.train.models import Architecture
@@ -25,7 +26,7 @@ class Method(nn.Module):
 
     def __init__(self, config: "Config", model: nn.Module, architecture: Architecture) -> None:
         super().__init__()
-        self.network, self.criterion = model, MixCrossEntropyLoss()
+        self.network, self.criterion = model, MixCrossEntropyLoss(smoothing=config.smoothing)
         self.noisy = NoisyCopies(
             config.copies, config.noise_std, online=not config.offline, seed=config.seed
         )
@@ -59,6 +60,12 @@ class Method(nn.Module):
     def loss(self, x: Tensor, y: Tensor, phase: Any) -> tuple[Tensor, list[Tensor]]:
         return self._scored(self.network(x), y, None)
 
+    def set_prob(self, prob: float) -> None:
+        """The chance that a sample is mixed, which no graph has to be captured again for."""
+        for module in self.modules():
+            if isinstance(module, MixUp | AdaMixUp):
+                module.prob = prob
+
     def idle_parameters(self, phase: Any) -> list[nn.Parameter]:
         return []
 
@@ -88,19 +95,25 @@ class NoisyMethod(Method):
 
 
 class MixUpMethod(Method):
-    options = "fold", "alpha", "hidden"
+    options: ClassVar[tuple[str, ...]] = "fold", "alpha", "hidden", "fade", "cut_share"
 
     def __init__(self, config: "Config", model: nn.Module, architecture: Architecture) -> None:
         super().__init__(config, model, architecture)
-        self.mixup = MixUp(architecture.outputs, config.alpha, config.fold)
+        self.blender = MixUp(alpha=config.alpha, fold=config.fold)
+        self.cutter, self.cut_share = MixUp(alpha=0, cutmix_alpha=config.alpha), config.cut_share
         self.hidden_head = head_names(model)[0] if config.hidden else None
 
     @classmethod
     def describe(cls, config: "Config") -> str:
-        return f"MixUp of {config.fold} {_mixed_things(config)}, α = {config.alpha:g}"
+        return f"MixUp of {_what_is_mixed(config)}, α = {config.alpha:g}{_extras(config)}"
+
+    def draw(self, x: Tensor) -> Plan:
+        if self.cut_share in (0, 1):
+            return (self.cutter if self.cut_share else self.blender).sample(x)
+        return cut_or_blend(self.cut_share, self.cutter.sample(x), self.blender.sample(x))[0]
 
     def loss(self, x: Tensor, y: Tensor, phase: Any) -> tuple[Tensor, list[Tensor]]:
-        plan = self.mixup.sample(x)
+        plan = self.draw(x)
         if self.hidden_head is None:
             return self._scored(self.network(plan.apply(x)), y, plan)
         head = self.network.get_submodule(self.hidden_head)
@@ -109,11 +122,37 @@ class MixUpMethod(Method):
         return self._scored(logits, y, plan)
 
     def example_plan(self, x: Tensor) -> Plan | None:
-        return None if self.hidden_head else self.mixup.train().sample(x)
+        return None if self.hidden_head else self.train().draw(x)
+
+
+class CutMixMethod(MixUpMethod):
+    options = "alpha", "fade"
+    recipe: ClassVar = {"cut_share": 1.0}
+
+    @classmethod
+    def check(cls, config: "Config") -> None:
+        if config.cut_share != 1:
+            raise UserError("method cutmix needs images of at least 4×4; try mixup+")
+
+    @classmethod
+    def describe(cls, config: "Config") -> str:
+        return f"CutMix, α = {config.alpha:g}" + ", fading out" * config.fade
+
+
+class MixUpPlus(MixUpMethod):
+    recipe: ClassVar = {"cut_share": 0.5, "fade": True}
 
 
 class AdaMixUpMethod(Method):
-    options = "fold", "policy", "alternate", "intrusion_weight", "hidden"
+    options: ClassVar[tuple[str, ...]] = (
+        "fold",
+        "policy",
+        "alternate",
+        "intrusion_weight",
+        "hidden",
+        "fade",
+    )
+    one_pass = False
     network: AdaMixUp
     _LOSSES = "clean_loss", "mixed_loss", "intrusion_loss"
     _REGION: ClassVar = {"alpha": "α", "delta": "Δ", "gamma": "γ"}
@@ -131,6 +170,11 @@ class AdaMixUpMethod(Method):
             policy=policy,
             intrusion_weight=config.intrusion_weight,
             hidden=config.hidden,
+            smoothing=config.smoothing,
+            one_pass=self.one_pass,
+            clean_share=config.clean_share,
+            cutmix_alpha=float(config.cut_share > 0),
+            switch_prob=config.cut_share,
         )
         self.phases = ["class", "intrusion"] if config.alternate else ["joint"]
         self.folds = range(2, config.fold + 1)
@@ -144,12 +188,13 @@ class AdaMixUpMethod(Method):
 
     @classmethod
     def rows_for_each(cls, config: "Config") -> int:
-        return super().rows_for_each(config) * (1 if config.hidden else config.fold)
+        return super().rows_for_each(config) * (1 if config.hidden or cls.one_pass else config.fold)
 
     @classmethod
     def describe(cls, config: "Config") -> str:
+        name = "AdaMixUp in one pass" if cls.one_pass else "AdaMixUp"
         weight = f"intrusion weight {config.intrusion_weight:g}"
-        return f"AdaMixUp of {config.fold} {_mixed_things(config)}, {weight}"
+        return f"{name} of {_what_is_mixed(config)}, {weight}{_extras(config)}"
 
     @property
     def classifier(self) -> nn.Module:
@@ -160,10 +205,8 @@ class AdaMixUpMethod(Method):
         assert stats is not None
         losses = [getattr(stats, name) for name in self._LOSSES]
         region = [getattr(stats, name) for name in self._REGION]
-        # Both halves, also in a step that takes one.
-        intrusion = self.network.intrusion_weight * stats.intrusion_loss
-        whole = (stats.clean_loss + stats.mixed_loss + intrusion) / 2
-        return loss, [whole, _error(stats.logits, y, None), *losses, *region]
+        whole = self.network.total(*losses)  # both halves, also in a step that takes one
+        return loss, [whole, _error(stats.logits, y, self.network.plan), *losses, *region]
 
     def idle_parameters(self, phase: Any) -> list[nn.Parameter]:
         return list(self.network.idle_parameters(phase))
@@ -186,18 +229,32 @@ class AdaMixUpMethod(Method):
         }
 
 
+class AdaMixUpPlus(AdaMixUpMethod):
+    options = *AdaMixUpMethod.options, "cut_share", "clean_share"
+    recipe: ClassVar = {"cut_share": 0.5, "fade": True, "intrusion_weight": 0.1}
+    one_pass = True
+
+
 METHODS: dict[str, type[Method]] = {
     "adamixup": AdaMixUpMethod,
+    "adamixup+": AdaMixUpPlus,
     "mixup": MixUpMethod,
+    "mixup+": MixUpPlus,
+    "cutmix": CutMixMethod,
     "noisy": NoisyMethod,
     "none": Method,
 }
-COMPARED = "none", "mixup", "adamixup"  # by default
+COMPARED = "none", "mixup", "adamixup", "mixup+", "adamixup+"  # by default
 
 
 def _error(logits: Tensor, y: Tensor, plan: Plan | None) -> Tensor:
     return 100 * (1 - mixed_accuracy(logits, y, plan))
 
 
-def _mixed_things(config: "Config") -> str:
-    return "samples' last features" if config.hidden else "samples"
+def _what_is_mixed(config: "Config") -> str:
+    return f"{config.fold} samples" + "' last features" * config.hidden
+
+
+def _extras(config: "Config") -> str:
+    cuts = f", CutMix in {config.cut_share:.0%} of the batches" * bool(config.cut_share)
+    return cuts + ", fading out" * config.fade

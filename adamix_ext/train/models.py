@@ -95,7 +95,9 @@ def _mlp(shape: tuple[int, ...], outputs: int, width: float) -> nn.Module:
 
 MODELS = {
     "cnn": Factory(_small_cnn, {"optimizer": "adam", "epochs": 30}),
-    "resnet18": Factory(_resnet18, {"optimizer": "sgd", "epochs": 100}, augmented=True),
+    "resnet18": Factory(
+        _resnet18, {"optimizer": "sgd", "epochs": 100, "intrusion_weight": 1.0}, augmented=True
+    ),
     "mlp": Factory(_mlp, {"optimizer": "adam", "epochs": 100}, least_side=0),
 }
 

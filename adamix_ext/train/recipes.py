@@ -28,6 +28,7 @@ _OPTIMIZERS = {
     "adamw": {"lr": 0.001, "weight_decay": 0.05},
     "sgd": {"lr": 0.1, "weight_decay": 0.0005},
 }
+_OF_METHODS = {name for method in METHODS.values() for name in method.options}
 _COMPILED_FROM_STEPS = 20_000
 
 
@@ -53,18 +54,32 @@ def _located(data: str) -> str:
     return data if data in NAMES else str(Path(data).expanduser().absolute())
 
 
+def own_options(given: Options) -> dict[str, Any]:
+    """Without those of other methods, which a file or a comparison may list too."""
+    options = defaults(Config) | dict(given)
+    idle = _OF_METHODS - set(METHODS[options["method"]].options)
+    if options["as_release"] == "0.1":  # whose checkpoints hold these as they were given
+        idle &= {"clean_share", "cut_share", "fade"}
+    return {name: value for name, value in given.items() if name not in idle}
+
+
 def resolve(given: Options, data: Dataset, device: torch.device) -> Config:
     """What the user gave wins, then the recipes in the order in which they are filled in."""
     form, samples = data.preprocessing.arrays, data.splits["train"].x
     size = min(form.shape[:2]) if len(form.shape) == 3 else 0
-    options, base = dict(given), defaults(Config)
+    options, base = own_options(given), defaults(Config)
 
     def fill(**values: Any) -> None:
         options.update(values | options)
 
     fill(data=base["data"], method=base["method"], as_release=base["as_release"])
     old = options["as_release"] == "0.1"
-    fill(**_NAMED_SETS.get(options["data"], {}), **METHODS[options["method"]].recipe)
+    method = METHODS[options["method"]]
+    can_cut = size >= 4 and options.get("fold", 2) == 2 and not options.get("hidden")
+    if options.get("cut_share") and not can_cut:
+        raise UserError("CutMix needs images of at least 4×4, a fold of 2, and no --hidden")
+    fill(**{"cut_share": 0.0} if not can_cut else {}, **{"intrusion_weight": 1.0} if old else {})
+    fill(**_NAMED_SETS.get(options["data"], {}), **method.recipe)
     is_plain = size <= 32 and form.shape[-1] == 1
     fill(model="mlp" if size < 4 else "cnn" if is_plain else "resnet18")
     factory, is_timm = factory_of(options["model"]), pretrained.is_timm(options["model"])
@@ -79,7 +94,8 @@ def resolve(given: Options, data: Dataset, device: torch.device) -> Config:
     if options.get("freeze"):
         fill(**pretrained.FROZEN_RECIPE)
     fill(**factory.recipe)
-    fill(**_OPTIMIZERS[options["optimizer"]], batch_size=128, copies=0)
+    fill(**_OPTIMIZERS[options["optimizer"]], batch_size=128)
+    fill(copies=0, cut_share=0.0, fade=False, intrusion_weight=0.1)
 
     fill(fit="whole" if not old else "random" if isinstance(samples, ImageFiles) else "centre")
     if factory.augmented and (old or options["data"] in NAMES):
@@ -95,7 +111,7 @@ def resolve(given: Options, data: Dataset, device: torch.device) -> Config:
     options["data"] = _located(options["data"])
     config = Config(**options)
     _check(config, size, form.grey_levels)
-    METHODS[config.method].check(config)
+    method.check(config)
     return config
 
 
@@ -117,9 +133,8 @@ def unused_options(config: Config, data: Dataset) -> dict[str, str]:
     """Why each would have no effect on this run."""
     preprocessing, is_timm = data.preprocessing, pretrained.is_timm(config.model)
     is_table, is_folder = bool(preprocessing.columns), bool(preprocessing.files)
-    others = {name for method in METHODS.values() for name in method.options}
     rules = [
-        (others - set(METHODS[config.method].options), True, f"on the method {config.method}"),
+        (_OF_METHODS - set(METHODS[config.method].options), True, f"on the method {config.method}"),
         (["noise_std", "offline"], not config.copies, "without --copies"),
         (["policy"], config.hidden, "with --hidden"),
         (["width"], is_timm, "on a timm model"),

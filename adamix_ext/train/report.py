@@ -68,6 +68,7 @@ def _draw_classes(axes: Axes, errors: Mapping[str, float | None], split: str) ->
 @torch.no_grad()
 def _example_rows(trainer: Trainer, data: Dataset) -> Rows:
     batches, method = trainer.batches[data.final_split], trainer.method.eval()
+    method.set_prob(1)
     torch.manual_seed(trainer.config.seed)
     chosen = torch.randperm(len(batches))[:_EXAMPLES]
     x, y = batches.prepare(*next(batches.fetch(chosen, _EXAMPLES)))

@@ -21,7 +21,7 @@ from adamix_ext.train import classifier, stored
 from adamix_ext.train.checkpoint import Checkpoint, History
 from adamix_ext.train.config import Config
 from adamix_ext.train.loop import Trainer
-from adamix_ext.train.recipes import resolve, source_of, unused_options
+from adamix_ext.train.recipes import own_options, resolve, source_of, unused_options
 from adamix_ext.train.report import draw_report
 from adamix_ext.train.stored import CHECKPOINT, CONFIG, SUMMARY
 from adamix_ext.train.summary import (
@@ -108,10 +108,10 @@ def _plan(
         before = stored.stored_options(out) if resume else {}
     out, before = world.from_leader((out, before))
     assert out is not None
-    stored.expect_same(out / CONFIG, before, given)
     if not has_bfloat16(world.device):
         before.pop("precision", None)
-    options = before | dict(given)
+    options = own_options(before | dict(given))
+    stored.expect_same(out / CONFIG, before, options)  # before any data is read
     data = world.leader_first(lambda: load(source_of(options)))
     config = resolved(options)
     if before:  # an older release didn't store every option

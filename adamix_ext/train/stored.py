@@ -12,6 +12,7 @@ from adamix_ext.runs.options import Options, checked, defaults, read_toml
 from adamix_ext.train import classifier
 from adamix_ext.train.checkpoint import Checkpoint
 from adamix_ext.train.config import MACHINE_OPTIONS, Config
+from adamix_ext.train.recipes import own_options
 
 CHECKPOINT, CONFIG, SUMMARY = "checkpoint.safetensors", "config.toml", "summary.json"
 _DATA = "data_fingerprint", "files_fingerprint"
@@ -48,9 +49,10 @@ def default_folder(given: Options, resume: bool, resolve: Callable[[Options], Co
     named = defaults(Config) | dict(given)
     *used, free = numbered_folders(f"{Path(named['data']).absolute().stem}-{named['method']}")
     for folder in reversed(used) if resume else ():
-        if (stored := stored_options(folder)) and not differences(stored, given):
-            config = resolve({"as_release": stored["as_release"]} | dict(given))
-            if not differences(stored, dataclasses.asdict(config)):
+        if stored := stored_options(folder):
+            options = own_options({"as_release": stored["as_release"]} | dict(given))
+            agrees = not differences(stored, options)
+            if agrees and not differences(stored, dataclasses.asdict(resolve(options))):
                 return folder
     return free
 

@@ -30,6 +30,7 @@ def opening_lines(trainer: Trainer, data: Dataset, out: Path) -> list[str]:
     augmentation = [
         trainer.method.describe(config),
         *[f"{config.copies} noisy copies of std {config.noise_std:g}"] * bool(config.copies),
+        *[f"label smoothing {config.smoothing:g}"] * bool(config.smoothing),
         *["random resized crops"] * (config.fit == "random" and bool(preprocessing.files)),
         *[f"shifts of up to {shifts} pixels"] * bool(shifts),
         *["flips" if config.flip else "no flips"] * (len(preprocessing.input_shape) == 3),

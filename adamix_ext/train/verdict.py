@@ -38,8 +38,8 @@ def paired_difference(by_seed: Sequence[float], by_row: Sequence[pd.Series]) -> 
     # A sample that several seeds hold out brings the same luck to each, so it counts once.
     shares = pd.concat([100 * (rows - rows.mean()) / (seeds * len(rows)) for rows in by_row])
     sums = shares.groupby(level=0).sum()
-    # With half a disagreement more each way, few rows that all agree don't prove a tie.
-    of_rows = float((sums**2).sum()) + (100 / len(sums)) ** 2
+    # Where n rows all agree, the interval still reaches 3 / n, by the rule of three.
+    of_rows = float((sums**2).sum()) + (150 / len(sums)) ** 2
     of_seeds = statistics.variance(by_seed) / seeds if seeds > 1 else 0
     # Welch and Satterthwaite's degrees of freedom, for a sum of two estimated variances.
     freedom = (of_rows + of_seeds) ** 2 / (
