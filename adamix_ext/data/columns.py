@@ -93,7 +93,8 @@ def _expect_categories(table: Table, name: str, cells: pd.Categorical) -> None:
             f"{cells[cells.isin(quantities)][0]!r} is an amount or a date, but not a plain number. "
             f"Save the column as plain numbers. Or: {remedy}",
         )
-    if len(counts) > 2 and (counts == 1).sum() > counts.sum() / 2:
+    distinct = counts.groupby(category_of).sum()
+    if len(distinct) > 2 and (distinct == 1).sum() > counts.sum() / 2:
         raise UserError(
             f"{table.name}, column {name!r}: its text differs in nearly every row, as a name or "
             f"an id does, so it has no categories to learn. {remedy}"

@@ -14,6 +14,7 @@ from adamix_ext.runs.machine import choose_device
 from adamix_ext.runs.options import Options, checked, defaults, refuse_unused
 from adamix_ext.train import comparison, stored
 from adamix_ext.train.config import Config
+from adamix_ext.train.footprint import expect_run_to_fit
 from adamix_ext.train.methods import COMPARED
 from adamix_ext.train.recipes import resolve, source_of, unused_options
 from adamix_ext.train.run import Loader, new_loader, train
@@ -123,11 +124,13 @@ def _expect_same_comparison(out: Path, plan: Mapping[str, Any], shared: Options)
 def _check(
     variants: Mapping[str, Options], new: Collection[str], flags: Collection[str], load: Loader
 ) -> bool:
-    """Refuses bad and idle options before any run. Returns whether one would compile by itself."""
+    """Refuses what any run would, before the first. Returns whether one would compile by itself."""
     compiled, idle = False, []
     for method, options in variants.items():
         data = load(source_of(options))
-        config = resolve(options, data, choose_device(options.get("device", "auto")))
+        device = choose_device(options.get("device", "auto"))
+        config = resolve(options, data, device)
+        expect_run_to_fit(config, data, device)
         compiled |= config.compile and "compile" not in options
         own, unused = parse_method(method), unused_options(config, data)
         refuse_unused(own if method in new else (), unused | {"seed": "on a single method"})

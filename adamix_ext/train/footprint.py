@@ -1,23 +1,26 @@
 """Estimates a run's memory on the meta device, where tensors have shapes and take no room."""
 
+import functools
 import math
 
 import torch
 from torch import Tensor, nn
 
+from adamix_ext.data.dataset import Dataset
 from adamix_ext.errors import UserError
 from adamix_ext.memory import CPU, expect_room
 from adamix_ext.train.config import Config
 from adamix_ext.train.methods import METHODS
 from adamix_ext.train.models import Architecture
+from adamix_ext.train.recipes import architecture_of
 
 _REMEDY = "Lower --batch-size, --width, --copies, --fold or --image-size"
 
 
-def expect_run_to_fit(
-    config: Config, architecture: Architecture, batch_size: int, data: int, device: torch.device
-) -> None:
-    """`data` is the bytes of the samples that are held in memory."""
+def expect_run_to_fit(config: Config, data: Dataset, device: torch.device) -> None:
+    architecture = architecture_of(config, data)
+    batch_size = min(config.batch_size, len(data.splits["train"].y))
+    held = sum(split.x.nbytes for split in data.splits.values() if isinstance(split.x, Tensor))
     weights, layers = _measure(architecture)
     models = 2 if config.policy == "paper" and not config.hidden else 1
     slots = 0 if config.freeze else 1 if config.optimizer == "sgd" else 2
@@ -31,11 +34,12 @@ def expect_run_to_fit(
     what = f"a step of {rows:,} rows through {models * weights:,} weights"
     saving = 3 * state  # a checkpoint is made dense, serialised and joined in memory
     if device.type == "cpu":
-        return expect_room(data + step + saving, what, _REMEDY)
-    expect_room(min(data, config.resident_gb * 2**30) + step, what, _REMEDY, device)
-    expect_room(data + state + saving, "the data and a checkpoint", _REMEDY, CPU)
+        return expect_room(held + step + saving, what, _REMEDY)
+    expect_room(min(held, config.resident_gb * 2**30) + step, what, _REMEDY, device)
+    expect_room(held + state + saving, "the data and a checkpoint", _REMEDY, CPU)
 
 
+@functools.lru_cache(8)
 def _measure(architecture: Architecture) -> tuple[int, list[int]]:
     """The number of weights, and of each layer's outputs for one sample."""
     sizes: list[int] = []

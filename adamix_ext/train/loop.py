@@ -18,8 +18,7 @@ from adamix_ext.train.config import Config
 from adamix_ext.train.footprint import expect_run_to_fit
 from adamix_ext.train.graph import GraphedStep
 from adamix_ext.train.methods import METHODS, Method
-from adamix_ext.train.models import Architecture
-from adamix_ext.train.recipes import preprocessing_for
+from adamix_ext.train.recipes import architecture_of, preprocessing_for
 from adamix_ext.train.world import World
 
 
@@ -72,11 +71,8 @@ class Trainer:
         self.batch_size = min(config.batch_size, share)
         self.steps_per_epoch = share // self.batch_size
         self.preprocessing = preprocessing_for(config, data).to(device)
-        self.architecture = Architecture(
-            config.model, self.preprocessing.input_shape, len(data.classes), config.width
-        )
-        held = sum(split.x.nbytes for split in data.splits.values() if torch.is_tensor(split.x))
-        expect_run_to_fit(config, self.architecture, self.batch_size, held, device)
+        self.architecture = architecture_of(config, data)
+        expect_run_to_fit(config, data, device)
         self.batches = {
             name: Batches(split, self.preprocessing, config, augmented=name == "train")
             for name, split in data.splits.items()

@@ -15,7 +15,7 @@ from adamix_ext.runs.options import Options, defaults, names_in
 from adamix_ext.train import pretrained
 from adamix_ext.train.config import Config
 from adamix_ext.train.methods import METHODS
-from adamix_ext.train.models import factory_of
+from adamix_ext.train.models import Architecture, factory_of
 
 _NAMED_SETS: dict[str, dict[str, Any]] = {
     "digits": {"epochs": 100},
@@ -165,3 +165,8 @@ def preprocessing_for(config: Config, data: Dataset) -> Preprocessing:
     if config.normalise == "model":
         result.mean, result.std = pretrained.normalisation(config.model, len(result.mean))
     return result
+
+
+def architecture_of(config: Config, data: Dataset) -> Architecture:
+    shape = preprocessing_for(config, data).input_shape
+    return Architecture(config.model, shape, len(data.classes), config.width)

@@ -4,17 +4,23 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import safetensors.torch
 import torch
+from PIL import Image
+from typer.testing import CliRunner
 
-from adamix_ext.data.dataset import load_data
-from adamix_ext.runs.options import build
+from adamix_ext import cli
+from adamix_ext.data.dataset import load_dataset
+from adamix_ext.runs.options import checked
 from adamix_ext.train import run
-from adamix_ext.train.config import Config, resolve
+from adamix_ext.train.config import Config
 from adamix_ext.train.loop import Trainer
+from adamix_ext.train.recipes import resolve, source_of
 from adamix_ext.train.world import World
 
 ADAMIX = [sys.executable, "-m", "adamix_ext"]
+CLASSES = ["dark", "grey", "light"]
 
 
 def shaded_images(count=96, shape=(8, 8, 3), seed=0):
@@ -42,15 +48,49 @@ SMALL = {
 }
 
 
+def save_folder(root, store=lambda image: image, suffix="png", rows=slice(48)):
+    x, y = shaded_images()
+    for number, (image, label) in enumerate(zip(x[rows], y[rows], strict=True)):
+        folder = root / CLASSES[label]
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(store(image)).save(folder / f"{number}.{suffix}")
+    return str(root)
+
+
+def save_table(path, rows=120):
+    """The class and the price follow from a number, a time and a word. Some cells are empty."""
+    random = np.random.default_rng(0)
+    size, cask = random.normal(size=rows).round(4), random.choice(["oak", "steel"], rows)
+    time = 1.7e9 + random.normal(size=rows).round(2)
+    price = 5000 + 30 * size + 40 * (cask == "oak") - 20 * (time - 1.7e9)
+    kind = np.where(price > 5020, "=dear", "cheap")
+    table = pd.DataFrame({"size": size, "cask": cask, "time": time, "price": price, "kind": kind})
+    table.loc[::37, "size"] = table.loc[5, "cask"] = None
+    table.to_csv(path, index=False)
+    return str(path)
+
+
+def load(path, **options):
+    return load_dataset(source_of({"data": str(path)} | options))
+
+
+def resolved(data="digits", **options):
+    return resolve({"data": str(data)} | options, load(data, **options), torch.device("cpu"))
+
+
 def train(out, resume=False, **options):
-    return run.train(build(Config, SMALL | options), out, resume, quiet=True)
+    return run.train(checked(Config, SMALL | options), out, resume, quiet=True)
 
 
 def trainer(on="cpu", **options):
-    config = build(Config, SMALL | options)
-    data = load_data(config)
-    config = resolve(config, data.sample_shape, len(data.splits["train"].y), torch.device("cpu"))
-    return Trainer(config, data, World(torch.device(on)))
+    options = checked(Config, SMALL | options)
+    data = load_dataset(source_of(options))
+    return Trainer(resolve(options, data, torch.device("cpu")), data, World(torch.device(on)))
+
+
+def invoke(*arguments):
+    """The command in this process. A refusal arrives as its exception."""
+    return CliRunner().invoke(cli.app, [*map(str, arguments)], catch_exceptions=False)
 
 
 def command(*arguments, **how):

@@ -5,19 +5,11 @@ import numpy as np
 import pytest
 import runs
 import torch
-from PIL import Image
+from runs import load
 
-from adamix_ext.data.dataset import load_data
-from adamix_ext.data.folders import ImageFiles, read_image
 from adamix_ext.errors import UserError
-from adamix_ext.train.classifier import load_classifier
-from adamix_ext.train.config import Config
 
 X, Y = runs.shaded_images()
-
-
-def load(path, **options):
-    return load_data(Config(data=str(path), **options))
 
 
 def write_idx(folder, name=lambda text: text, pack=lambda content: content):
@@ -29,19 +21,6 @@ def write_idx(folder, name=lambda text: text, pack=lambda content: content):
         ):
             header = bytes([0, 0, 8, values.ndim]) + np.array(values.shape, ">u4").tobytes()
             (folder / name(f"{split}-{role}-ubyte")).write_bytes(pack(header + values.tobytes()))
-
-
-def write_folder(root):
-    for i, (image, label) in enumerate(zip(X, Y, strict=True)):
-        folder = root / ["dark", "grey", "light"][label]
-        folder.mkdir(parents=True, exist_ok=True)
-        mode, extension = [("RGB", "JPG"), ("L", "png"), ("RGBA", "PNG"), ("P", "gif")][i % 4]
-        Image.fromarray(image).resize((8 + i % 5, 8 + i % 7)).convert(mode).save(
-            folder / f"{i}.{extension}"
-        )
-    (root / ".ipynb_checkpoints").mkdir()
-    for stray in "notes.txt", "dark/Thumbs.db", "dark/._0.JPG":
-        (root / stray).write_text("stray")
 
 
 @pytest.mark.parametrize(
@@ -104,7 +83,7 @@ def test_npz_forms_give_the_same_data(tmp_path, x, y):
         load(runs.save_npz(tmp_path / "a.npz")),
         load(runs.save_npz(tmp_path / "b.npz", x, y)),
     )
-    assert other.fingerprint == clean.fingerprint
+    assert other.checksums == clean.checksums
     assert torch.equal(other.splits["test"].x, torch.from_numpy(X[:24]))
 
 
@@ -113,11 +92,12 @@ def test_npz_forms_give_the_same_data(tmp_path, x, y):
     [
         ({"images": X}, "no array x_train; it has images"),
         ({"x_train": X, "y_train": Y, "x_test": X}, "no array y_test"),
+        ({"x_train": X, "y_train": Y, "x_val": X, "x_valid": X}, "both 'val' and 'valid'"),
         ({"x_train": X, "y_train": Y[1:]}, "one label for each"),
         ({"x_train": X, "y_train": Y / 2}, "must be classes, got 0.5 in row 1"),
         ({"x_train": X, "y_train": Y * 0}, "at least 2 classes"),
         ({"x_train": X * np.nan, "y_train": Y}, "NaN or infinity"),
-        ({"x_train": X, "y_train": Y.astype(object)}, "plain arrays"),
+        ({"x_train": X, "y_train": Y.astype(object)}, "y_train in .* holds Python objects"),
         ({"x_train": X.astype(str), "y_train": Y}, "samples must be numbers"),
         ({"x_train": X[:, :3, :3], "y_train": Y}, "give --channels"),
         (
@@ -148,48 +128,42 @@ def test_splits_are_balanced_disjoint_and_independent_of_the_runs_seed(tmp_path)
     counts = {name: split.y.bincount().tolist() for name, split in data.splits.items()}
     assert counts == {"test": [20] * 3, "val": [20] * 3, "train": [30] * 3}
     assert len(torch.cat([split.x for split in data.splits.values()]).unique()) == 210
-    assert data.mean == data.splits["train"].x.mean()
+    assert data.preprocessing.mean == data.splits["train"].x.mean()
     assert (
-        load(path, seed=1).fingerprint
-        == load(path).fingerprint
-        != load(path, split_seed=1).fingerprint
+        load(path, seed=1).checksums == load(path).checksums != load(path, split_seed=1).checksums
     )
 
 
-@pytest.mark.parametrize("resident_gb", [1, 0])
-def test_an_untidy_image_folder_trains_in_memory_or_streamed(tmp_path, resident_gb):
-    write_folder(tmp_path / "images")
-    data = load(tmp_path / "images", resident_gb=resident_gb)
-    assert data.classes == ["dark", "grey", "light"]
-    assert sum(len(split.y) for split in data.splits.values()) == 96
-    assert isinstance(data.splits["train"].x, ImageFiles) == (resident_gb == 0)
-    runs.train(
-        tmp_path / "out",
-        data=str(tmp_path / "images"),
-        resident_gb=resident_gb,
-        workers=1,
-        epochs=15,
-        lr=0.003,
-    )
-    files = [tmp_path / "images" / name for name in ("light/2.PNG", "dark/0.JPG")]
-    assert load_classifier(tmp_path / "out").predict(files) == ["light", "dark"]
+@pytest.mark.parametrize(
+    ("endings", "sizes"),
+    [
+        (["valid"], {"val": 10}),
+        (["Validation", "TEST"], {"val": 10, "test": 20}),
+        (["dev", "eval"], {"val": 10, "test": 20}),
+    ],
+)
+def test_every_spelling_of_a_split_is_used(tmp_path, endings, sizes):
+    arrays = {"x_train": X, "y_train": Y, "x_extra": X}
+    for ending, size in zip(endings, sizes.values(), strict=True):
+        arrays |= {f"x_{ending}": X[:size], f"y_{ending}": Y[:size]}
+    np.savez(tmp_path / "d.npz", **arrays)
+    data = load(tmp_path / "d.npz")
+    assert {name: len(split.y) for name, split in data.splits.items()} == sizes | {"train": 96}
+    assert "note: arrays that are not used: x_extra" in data.describe()
 
 
-def test_a_folders_own_splits_and_a_damaged_image(tmp_path):
-    write_folder(tmp_path / "Train")
-    write_folder(tmp_path / "val")
-    assert {name: len(split.y) for name, split in load(tmp_path).splits.items()} == {
-        "train": 96,
-        "test": 96,
-    }
-    (tmp_path / "val" / "grey" / "1.png").write_bytes(b"\x89PNG")
-    with pytest.raises(UserError, match=r"cannot read the image .*1\.png"):
-        load(tmp_path)
+def test_measurements_are_no_classes_but_small_classes_are(tmp_path):
+    path, x = tmp_path / "d.npz", np.random.default_rng(0).normal(size=(400, 3))
+    np.savez(path, x_train=x, y_train=np.round(150 + 70 * x[:, 0]))
+    with pytest.raises(UserError, match=r"looks like measurements.*--categories 'y_train'"):
+        load(path)
+    assert len(load(path, categories="y_train").classes) > 150
+    for y in np.arange(400) % 130, np.arange(400) % 100 * 17, np.minimum(np.arange(400), 25) * 1.0:
+        np.savez(path, x_train=x, y_train=y, x_test=x, y_test=y)
+        assert len(load(path).classes) == len(set(y))
 
 
-def test_sixteen_bit_and_transparent_images(tmp_path):
-    Image.fromarray(np.full((4, 4), 0x8000, np.uint16)).save(tmp_path / "deep.png")
-    Image.new("RGBA", (4, 4)).save(tmp_path / "clear.png")
-    assert [
-        read_image(tmp_path / name, 4).unique().tolist() for name in ("deep.png", "clear.png")
-    ] == [[128], [255]]
+def test_a_series_is_described_as_it_was_read(tmp_path):
+    path = runs.save_npz(tmp_path / "d.npz", X[:, :3].reshape(96, 3, 24) / 7, Y)
+    assert "an image 3 high and 24 wide, of 1 channel" in load(path).describe()[2]
+    assert runs.resolved(path).model == "mlp"

@@ -9,12 +9,10 @@ import numpy as np
 import pytest
 import runs
 import torch
-from adamix_ext.train.step import Step
 from gpu_stand_ins import DeviceOnly, HostTraffic, NoLiterals, recorded_graphs
 
-from adamix_ext.train import compare, run
-from adamix_ext.train.config import Config
-from adamix_ext.train.loop import Trainer
+from adamix_ext.train import compare, loop, run
+from adamix_ext.train.loop import Step, Trainer
 
 METHODS = pytest.mark.parametrize(
     ("samples", "options"),
@@ -24,6 +22,10 @@ METHODS = pytest.mark.parametrize(
         ("uint8", {"method": "mixup", "fold": 3, "pad": 1, "flip": True}),
         ("uint8", {"policy": "paper", "alternate": True, "optimizer": "sgd", "lr": 0.01}),
         ("uint8", {"hidden": True, "intrusion_weight": 0}),
+        ("uint8", {"method": "mixup+", "smoothing": 0.1}),
+        ("uint8", {"method": "cutmix", "fade": True, "optimizer": "adamw"}),
+        ("uint8", {"method": "adamixup+"}),
+        ("vectors", {"method": "adamixup+", "fold": 3, "model": "mlp"}),
         ("floats", {"fold": 4, "copies": 1, "pad": 1, "flip": True}),
         ("vectors", {"method": "mixup", "hidden": True, "model": "mlp"}),
         ("vectors", {"method": "noisy", "copies": 2, "offline": True, "model": "mlp"}),
@@ -43,13 +45,12 @@ def step_on_meta(fault=None, **options):
     # Neither autocast nor the fused optimisers know the meta device.
     with (
         mock.patch("torch.autocast", return_value=contextlib.nullcontext()),
-        mock.patch.object(Step, "_optimizer"),
+        mock.patch.object(loop, "new_optimizer"),
+        mock.patch.object(loop, "expect_run_to_fit"),
     ):
         trainer, rows = runs.trainer("meta", **options), torch.arange(16, device="meta")
         if fault:
-            trainer.objective.register_forward_pre_hook(
-                lambda _, inputs: [fault(inputs[0]), None][1]
-            )
+            trainer.method.register_forward_pre_hook(lambda _, inputs: [fault(inputs[0]), None][1])
         with DeviceOnly(), NoLiterals():
             trainer.step(rows)
             trainer.step(rows, trainer.batches["train"].resident[rows])
@@ -59,7 +60,7 @@ def step_on_meta(fault=None, **options):
 @METHODS
 def test_a_step_stays_on_the_device(data, options):
     trainer = step_on_meta(data=data, **options)
-    assert next(trainer.objective.parameters()).grad.is_meta
+    assert next(trainer.method.parameters()).grad.is_meta
 
 
 @pytest.mark.parametrize("samples", ["uint8"])
@@ -83,7 +84,7 @@ def trained_weights(on, **options):
     for epoch in range(3):
         trainer.train_epoch(epoch, lambda: None)
         trainer.evaluate("test")
-    return trainer.objective.state_dict()
+    return trainer.method.state_dict()
 
 
 @METHODS
@@ -122,7 +123,7 @@ def test_a_cuda_graph_gives_eagers_weights(data, options):
 
 def train_digits(backend, tmp_path, **options):
     with recorded_graphs() if backend == "cpu" else contextlib.nullcontext():
-        return run.train(Config(device=backend, **options), tmp_path / "out", quiet=True)
+        return run.train({"device": backend} | options, tmp_path / "out", quiet=True)
 
 
 CUDA_KERNELS = pytest.mark.parametrize(
@@ -171,7 +172,6 @@ def test_every_row_of_a_comparison_is_compiled(data, tmp_path, monkeypatch):
     monkeypatch.setattr(
         torch, "compile", lambda model, **how: compile_(model, backend=backend, **how)
     )
-    monkeypatch.setattr(run, "draw_report", lambda *_: None)
     options = {"data": data, "model": "mlp", "epochs": 1, "device": "cpu", "compile": True}
     with torch._dynamo.config.patch(recompile_limit=2):
         compare.compare(
@@ -185,8 +185,10 @@ def test_on_a_gpu_one_long_row_compiles_them_all(tmp_path, monkeypatch, epochs, 
     np.savez(tmp_path / "data.npz", x_train=np.eye(100), y_train=np.arange(100) % 2)
     monkeypatch.setattr(compare, "choose_device", lambda _: torch.device("cuda"))
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
-    train = mock.Mock(return_value={"epochs": 1, "test_error": 0.0, "seconds": 0.0})
+    monkeypatch.setattr(compare, "comparison", mock.Mock(rows_of=lambda _: []))
+    monkeypatch.setattr(compare, "expect_run_to_fit", mock.Mock())
+    train = mock.Mock()
     monkeypatch.setattr(compare, "train", train)
     options = {"data": str(tmp_path / "data.npz"), "batch_size": 8}
     compare.compare(options, ["none", f"mixup:epochs={epochs}"], 1, tmp_path / "out")
-    assert [call.args[0].compile for call in train.call_args_list] == [compiled] * 2
+    assert [call.args[0]["compile"] for call in train.call_args_list] == [compiled] * 2

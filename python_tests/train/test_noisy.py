@@ -1,10 +1,13 @@
 import json
+import signal
+import sys
 
 import pytest
 import runs
 import torch
 from PIL import Image
 
+from adamix_ext import cli
 from adamix_ext.errors import UserError
 from adamix_ext.nn import ridge_equivalent
 from adamix_ext.noisy.config import NoisyConfig
@@ -107,7 +110,7 @@ def test_accumulating_in_pieces_changes_nothing(model):
 
 
 def test_a_bare_run_draws_four_panels(tmp_path):
-    assert runs.command("noisy", cwd=tmp_path).returncode == 0
+    runs.invoke("noisy", "--out", tmp_path / "runs" / "noisy-1")
     summary = json.loads((tmp_path / "runs" / "noisy-1" / "summary.json").read_text())
     panels = [(panel["criterion"], panel["copies"], panel["lr"]) for panel in summary["panels"]]
     assert panels == [
@@ -153,3 +156,11 @@ def test_a_table_with_wild_scales_fits_at_the_default_rate(tmp_path, criterion):
 def test_divergence_is_reported(tmp_path):
     with pytest.raises(UserError, match=r"ridge descent diverged in epoch .*lower --lr"):
         run_noisy(NoisyConfig("sse", lr=0.03), tmp_path, quiet=True)
+
+
+def test_only_commands_that_resume_say_so_when_stopped(monkeypatch, capsys):
+    for command in "noisy", "train":
+        monkeypatch.setattr(sys, "argv", ["adamix", command])
+        with pytest.raises(SystemExit):
+            cli._stop(signal.SIGINT, None)
+        assert ("--resume" in capsys.readouterr().err) == (command == "train")

@@ -17,17 +17,13 @@ import torch
 import torch.distributed as dist
 
 from adamix_ext.errors import UserError
-from adamix_ext.runs import files
+from adamix_ext.runs.folders import claim_folder
+from adamix_ext.runs.options import read_toml
+from adamix_ext.train import run
 from adamix_ext.train.checkpoint import Checkpoint
 from adamix_ext.train.classifier import load_classifier
-from adamix_ext.train.config import read_toml
 from adamix_ext.train.loop import Trainer
 from adamix_ext.train.world import join_world
-
-
-@pytest.fixture
-def data(tmp_path):
-    return runs.save_npz(tmp_path / "data.npz")
 
 
 def train_until(monkeypatch, epoch, fault, out, **options):
@@ -53,13 +49,15 @@ def test_signals_lose_nothing(tmp_path, data):
         "cnn",
         "--epochs",
         "60",
+        "--method",
+        "adamixup+",
         "--device",
         "cpu",
         "--pad",
         "1",
     )
     assert runs.command(*flags, "--out", tmp_path / "whole").returncode == 0
-    checkpoint = tmp_path / "runs" / "data-adamixup-1" / "checkpoint.safetensors"
+    checkpoint = tmp_path / "runs" / "data-adamixup+-1" / "checkpoint.safetensors"
 
     def epochs_done():
         return len(Checkpoint.load(checkpoint).history) if checkpoint.exists() else 0
@@ -85,7 +83,7 @@ def test_nan_stops_the_run_and_the_last_checkpoint_goes_on(tmp_path, monkeypatch
     options = {"data": data, "model": "resnet18", "width": 0.1, "epochs": 4, "copies": 1}
 
     def poison(trainer):
-        next(trainer.objective.parameters()).data.fill_(torch.nan)
+        next(trainer.method.parameters()).data.fill_(torch.nan)
 
     with pytest.raises(UserError, match="NaN or infinite in epoch 3"):
         train_until(monkeypatch, 2, poison, tmp_path / "broken", **options)
@@ -121,11 +119,11 @@ def test_another_runs_folder_is_never_touched(tmp_path, data):
         runs.train(out, resume=True, data=data, fold=3)
     with pytest.raises(UserError, match="not empty"):
         runs.train(tmp_path, resume=True, data=data)
-    with files.claim_folder(out, "config.toml"):
+    with claim_folder(out, "config.toml"):
         second = runs.command("train", "--data", data, "--out", out, "--resume")
     assert (second.returncode, second.stderr) == (1, f"adamix: another run is writing to {out}\n")
     runs.save_npz(data, *runs.shaded_images(seed=1))
-    with pytest.raises(UserError, match="data_fingerprint was"):
+    with pytest.raises(UserError, match="the data has changed"):
         runs.train(out, resume=True, data=data)
     assert before == {path: path.read_bytes() for path in out.iterdir()}
 
@@ -142,6 +140,64 @@ def test_damaged_and_newer_checkpoints_are_named(tmp_path):
         Checkpoint.load(path)
 
 
+@pytest.mark.parametrize("file", ["checkpoint", "classifier"])
+def test_any_damaged_byte_is_noticed(tmp_path, data, file):
+    runs.train(tmp_path / "out", data=data, model="mlp", width=0.01, method="none")
+    path = tmp_path / "out" / f"{file}.safetensors"
+    whole, load = path.read_bytes(), Checkpoint.load if file == "checkpoint" else load_classifier
+    for place in range(0, len(whole), 23):
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
+        with pytest.raises(UserError, match=r"damaged|not an adamix|format version"):
+            load(path)
+
+
+def test_a_finished_run_with_no_checkpoint_is_never_overwritten(tmp_path, data):
+    out = tmp_path / "out"
+    summary = runs.train(out, data=data)
+    (out / "checkpoint.safetensors").unlink()
+    before = {path: path.read_bytes() for path in out.iterdir()}
+    assert runs.train(out, resume=True, data=data) == summary
+    runs.save_npz(data, *runs.shaded_images(seed=1))
+    with pytest.raises(UserError, match="the data has changed"):
+        runs.train(out, resume=True, data=data)
+    assert before == {path: path.read_bytes() for path in out.iterdir()}
+
+
+@pytest.mark.parametrize("resident_gb", [1, 0])
+def test_a_replaced_image_is_noticed(tmp_path, resident_gb):
+    options = {"data": runs.save_folder(tmp_path / "d"), "resident_gb": resident_gb, "workers": 0}
+    runs.train(tmp_path / "out", **options)
+    shutil.copy(tmp_path / "d/dark/3.png", tmp_path / "d/grey/22.png")
+    with pytest.raises(UserError, match="the data has changed"):
+        runs.train(tmp_path / "out", resume=True, **options)
+
+
+def test_open_options_take_the_stored_values_but_pick_no_other_run(tmp_path, monkeypatch, data):
+    monkeypatch.chdir(tmp_path)
+    first = runs.train(None, resume=True, data=data, fold=3)
+    assert run.train({}, Path(first["out"]), resume=True, quiet=True) == first
+    assert runs.train(None, resume=True, data=data)["out"] == "runs/data-adamixup-2"
+    assert runs.train(None, resume=True, data=data, fold=3) == first
+
+
+def test_a_run_of_release_0_1_goes_on_by_the_command_that_started_it(tmp_path, monkeypatch):
+    """It read 12 bits as 16 and a validation folder as the test split, and it flipped images."""
+    monkeypatch.chdir(tmp_path)
+    for split, rows in ("train", slice(24)), ("valid", slice(24, 36)), ("eval", slice(3)):
+        runs.save_folder(Path("scans", split), lambda x: x[:, :6, 0].astype("u2") * 16, rows=rows)
+    out = Path("runs/scans-mixup-1")
+    shutil.copytree(Path(__file__).with_name("format_1_unfinished"), out)
+    flags = "train --data scans --method mixup --width 0.01 --epochs 3 --policy paper --resume"
+    with pytest.raises(UserError, match=r"smoothing was 0\.0, not 0\.1"):
+        runs.invoke(*flags.split(), "--smoothing", 0.1, "--out", out)
+    assert "resumed after epoch 1 of 3" in runs.invoke(*flags.split()).stderr
+    stored = read_toml(out / "config.toml")
+    assert stored.items() >= {"flip": True, "pad": 4, "fit": "centre"}.items()
+    rows = (out / "metrics.csv").read_text().splitlines()
+    assert (len(rows), "val_error" in rows[0], "test_error" in rows[0]) == (4, True, False)
+    assert "resumed after epoch 3 of 3" in runs.invoke(*flags.split()).stderr
+
+
 def test_files_of_format_1_still_open(tmp_path, data):
     out = shutil.copytree(Path(__file__).with_name("format_1"), tmp_path / "out")
     x, y = runs.shaded_images(12, seed=1)
@@ -155,8 +211,8 @@ def test_a_format_1_checkpoint_restores_every_weight_and_moment(data):
     folder = Path(__file__).with_name("format_1")
     trainer = runs.trainer(**read_toml(folder / "config.toml") | {"data": data})
     stored = Checkpoint.load(folder / "checkpoint.safetensors")
-    stored.restore(trainer.objective, trainer.step.optimizer)
-    restored = Checkpoint.of(trainer.objective, trainer.step.optimizer, {}, []).tensors
+    stored.restore(trainer.method, trainer.step.optimizer)
+    restored = Checkpoint.of(trainer.method, trainer.step.optimizer, {}, []).tensors
     assert "optimizer/network.model.1.layer.weight/exp_avg" in stored.tensors
     renamed = {key.replace(".layer.", "."): value for key, value in stored.tensors.items()}
     torch.testing.assert_close(restored, renamed, rtol=0, atol=0)

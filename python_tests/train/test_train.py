@@ -7,18 +7,12 @@ import pytest
 import runs
 import torch
 from PIL import Image
+from sklearn.datasets import load_digits
 
-from adamix_ext.errors import UserError
-from adamix_ext.runs.options import build
-from adamix_ext.train import compare
+from adamix_ext.runs.options import read_toml
+from adamix_ext.train import methods
 from adamix_ext.train.classifier import load_classifier
-from adamix_ext.train.config import Config, read_toml, resolve
-from adamix_ext.train.models import build_model
-
-
-@pytest.fixture
-def data(tmp_path):
-    return runs.save_npz(tmp_path / "data.npz")
+from adamix_ext.train.models import Architecture
 
 
 def test_a_bare_run_reaches_three_percent(tmp_path):
@@ -36,6 +30,9 @@ def test_a_bare_run_reaches_three_percent(tmp_path):
     assert summary["delta"] < float(rows[0]["delta_2"]) / 3
     assert summary["intrusion_loss"] == float(rows[-1]["intrusion_loss"])
     assert Image.open(out / "report.png").width > 1000
+    digits = load_digits()
+    assert np.mean(load_classifier(out).predict(digits.images) != digits.target) < 0.02
+    assert result.stderr.count("epoch 100/100") == 1
 
 
 @pytest.mark.parametrize(
@@ -43,8 +40,12 @@ def test_a_bare_run_reaches_three_percent(tmp_path):
     [
         {"method": "none", "val_fraction": 0.2, "eval_every": 5},
         {"method": "mixup", "alpha": 0.4, "fold": 3, "pad": 1, "flip": True},
-        {"method": "mixup", "hidden": True, "model": "mlp"},
-        {"method": "noisy", "copies": 2, "offline": True},
+        pytest.param({"method": "mixup", "hidden": True, "copies": 1}, marks=pytest.mark.report),
+        {"method": "noisy", "copies": 2, "offline": True, "optimizer": "adamw"},
+        {"method": "cutmix", "smoothing": 0.1},
+        {"method": "mixup+"},
+        pytest.param({"method": "adamixup+", "smoothing": 0.1}, marks=pytest.mark.report),
+        {"method": "adamixup+", "fold": 3, "hidden": True},
         {"fold": 5, "copies": 1},
         {"policy": "paper", "alternate": True, "precision": "bfloat16"},
         {"intrusion_weight": 0, "hidden": True},
@@ -56,7 +57,7 @@ def test_every_method_learns_and_its_classifier_predicts(tmp_path, device, data,
     summary = runs.train(
         tmp_path / "out", data=data, device=device, epochs=20, **{"lr": 0.003} | options
     )
-    assert summary["test_error"] == summary["test_top5_error"] == 0
+    assert (summary["test_error"], summary["test_top5_error"]) == (0, None)
     x, y = runs.shaded_images(12, seed=1)
     classifier = load_classifier(tmp_path / "out")
     assert classifier.predict(x) == classifier.predict(x.transpose(0, 3, 1, 2)) == y.tolist()
@@ -68,85 +69,94 @@ def test_a_compiled_run_learns(tmp_path, device, data):
     assert runs.train(tmp_path / "out", data=data, device=device, **options)["test_error"] == 0
 
 
-@pytest.mark.parametrize("kind", ["vectors", "unit floats", "any floats"])
-def test_float_data_with_named_classes(tmp_path, kind):
-    x, y = runs.shaded_images()
-    x = {"vectors": x[:, :, 0, 0] * 1e3, "unit floats": x / 255, "any floats": x / 77 - 1}[kind]
-    names = np.array(["dark", "grey", "bright"])[y]
-    options = {"model": "mlp"} if kind == "vectors" else {"flip": True, "pad": 1}
-    runs.train(
-        tmp_path / "out",
-        data=runs.save_npz(tmp_path / "d.npz", x, names),
-        epochs=20,
-        lr=0.003,
-        **options,
-    )
-    assert load_classifier(tmp_path / "out").predict(x[:9]) == names[:9].tolist()
-
-
 def test_the_saved_configuration_repeats_a_run(tmp_path, data):
     runs.train(tmp_path / "first", data=data, seed=3, fold=3, pad=1)
     runs.train(tmp_path / "second", **read_toml(tmp_path / "first" / "config.toml"))
     runs.assert_same_weights(tmp_path / "first", tmp_path / "second")
 
 
-def test_compare(tmp_path, data):
-    options = {"data": data, "model": "mlp", "epochs": 1, "seed": 4}
-    rows = compare.compare(
-        options, ["none", "adamixup:fold=3:policy=paper"], 2, tmp_path / "out", quiet=True
-    )
-    folders = sorted((tmp_path / "out").glob("adamixup*/seed-*"))
-    errors = [json.loads((folder / "summary.json").read_text())["test_error"] for folder in folders]
-    assert rows[1]["test_error"] == {
-        "mean": statistics.fmean(errors),
-        "std": statistics.stdev(errors),
-        "values": errors,
-    }
-    assert (
-        read_toml(folders[1] / "config.toml").items()
-        >= {"fold": 3, "policy": "paper", "seed": 5}.items()
-    )
-    assert compare.table(rows).row_count == 2
-    assert Image.open(tmp_path / "out" / "compare.png").width > 1000
-
-
-def test_the_papers_models_and_recipes():
+def test_the_papers_models():
     def size(name, shape):
-        return sum(
-            parameter.numel() for parameter in build_model(name, shape, 10, 1.0).parameters()
-        )
+        return sum(p.numel() for p in Architecture(name, shape, 10, 1.0).build().parameters())
 
     assert size("cnn", (28, 28, 1)) == 836_522
     assert size("resnet18", (32, 32, 3)) == 11_172_170
-    svhn = resolve(Config(data="svhn"), (32, 32, 3), 1000, torch.device("cpu"))
-    assert (svhn.model, svhn.optimizer, svhn.lr, svhn.pad, svhn.flip) == (
-        "resnet18",
-        "sgd",
-        0.1,
-        4,
-        False,
-    )
+
+
+@pytest.mark.report
+def test_a_run_says_what_it_read_and_what_it_could_not_test(tmp_path):
+    folder = tmp_path / "photos"
+    runs.save_folder(folder)
+    for file in sorted((folder / "grey").iterdir())[2:]:
+        file.rename(file.with_suffix(".heic"))
+    flags = "--model", "mlp", "--epochs", 1, "--val-fraction", 0.2, "--out", tmp_path / "out"
+    result = runs.invoke("train", "--data", folder, *flags)
+    for line in (
+        "samples: 22 training, 6 validation (drawn), 6 test (drawn)",
+        "classes: 3: dark, grey, light",
+        "an image 8 high and 8 wide, of 3 channels; files as RGB, scaled whole",
+        "skipped files: 14 of the unread type .heic",
+        "scaling: by the training samples' mean",
+        "augmentation: AdaMixUp of 2 samples, intrusion weight 0.1; no flips",
+        "  validation error ",
+    ):
+        assert line in result.stderr
+    assert "(untested, for lack of held-out samples: grey)" in result.stdout
+    summary = json.loads((tmp_path / "out" / "summary.json").read_text())
+    assert summary["samples"] == {"train": 22, "val": 6, "test": 6}
+    assert (summary["classes"], summary["skipped_files"]) == (runs.CLASSES, 14)
+    errors = summary["class_errors"]
+    assert (errors["grey"], summary["untested_classes"]) == (None, ["grey"])
+    assert (errors["dark"] + errors["light"]) / 2 == pytest.approx(summary["test_error"])
+
+
+def test_a_lone_validation_split_keeps_its_name(tmp_path):
+    x, y = runs.shaded_images()
+    np.savez(tmp_path / "d.npz", x_train=x, y_train=y, x_valid=x[:9], y_valid=y[:9])
+    flags = "--out", tmp_path / "out", "--model", "mlp", "--epochs", 1
+    result = runs.invoke("train", "--data", tmp_path / "d.npz", *flags)
+    assert "validation error" in result.stdout
+    assert "test error" not in result.output
+    summary = json.loads((tmp_path / "out" / "summary.json").read_text())
+    assert summary["test_error"] == summary["val_error"]
 
 
 @pytest.mark.parametrize(
-    ("options", "message"),
+    ("options", "cost"),
     [
-        ({"epoch": 3}, "unknown option 'epoch'; did you mean 'epochs'"),
-        ({"epochs": 0}, "epochs must be at least 1, got 0"),
-        ({"epochs": "3"}, "epochs must be of type int"),
-        ({"lr": float("nan")}, "lr must be finite"),
-        ({"method": "cutmix"}, "method must be one of adamixup"),
+        ({"method": "mixup+"}, 1),
+        ({"method": "adamixup+"}, 1),
+        ({"method": "adamixup", "fold": 4}, 4),
+        ({"method": "adamixup", "alternate": True, "copies": 2}, 12),
     ],
+    ids=str,
 )
-def test_bad_options(options, message):
-    with pytest.raises(UserError, match=message):
-        build(Config, options)
+def test_equal_cost_sends_as_many_samples_through_the_model(data, options, cost):
+    trainer, seen = runs.trainer(data=data, epochs=9, equal_cost=True, **options), []
+    trainer.method.classifier.register_forward_pre_hook(lambda _, x: seen.append(len(x[0])))
+    for epoch in range(trainer.epochs):
+        trainer.train_epoch(epoch, lambda: None)
+    assert (trainer.cost, sum(seen)) == (cost, 9 * 4 * 16)
+
+
+@pytest.mark.parametrize("method", ["mixup+", "adamixup+"])
+def test_a_recipe_cuts_half_of_the_batches_and_fades(data, method, monkeypatch):
+    trainer = runs.trainer(data=data, method=method, epochs=50, model="mlp")
+    error, plans = methods._error, []
+    monkeypatch.setattr(methods, "_error", lambda *a: plans.append(a[2]) or error(*a))
+    for epoch in range(50):
+        trainer.train_epoch(epoch, lambda: None)
+    mixed = torch.stack([(plan.weights[:, 1] > 0).float().mean() for plan in plans])
+    assert sum(plan.boxes.any().item() for plan in plans[:120]) / 120 == pytest.approx(0.5, abs=0.15)
+    assert mixed[:120].mean() > 0.8
+    assert (mixed[140:160].mean() / mixed[:120].mean()).item() == pytest.approx(0.5, abs=0.1)
+    assert mixed[180:].max() == 0
 
 
 @pytest.mark.parametrize("optimizer", ["adam", "sgd"])
 def test_the_idle_half_of_alternating_steps_stays_still(data, optimizer):
     trainer = runs.trainer(data=data, alternate=True, optimizer=optimizer, weight_decay=0.1)
-    network, moved = trainer.objective.network, []
+    network, moved = trainer.method.network, []
     parts = network.model[1].weight, network.discriminator.weight
     trainer.step.optimizer.register_step_pre_hook(
         lambda *_: moved.append([p.clone() for p in parts])
@@ -158,8 +168,8 @@ def test_the_idle_half_of_alternating_steps_stays_still(data, optimizer):
     )
     figures = trainer.train_epoch(0, lambda: None)
     assert moved == [[True, False], [False, True]] * trainer.steps_per_epoch
-    halves = (figures[f"{name}_loss"] for name in ("clean", "mixed", "intrusion"))
-    assert figures["loss"] == pytest.approx(sum(halves) / 2)
+    clean, mixed, intrusion = (figures[f"{name}_loss"] for name in ("clean", "mixed", "intrusion"))
+    assert figures["loss"] == pytest.approx((clean + mixed + 0.1 * intrusion) / 2)
 
 
 @pytest.mark.parametrize("model", ["cnn", "resnet18"])
@@ -170,5 +180,5 @@ def test_narrow_images_get_true_gradients_in_bfloat16(tmp_path, model, width):
     for precision in "float32", "bfloat16":
         trainer = runs.trainer(data=data, model=model, precision=precision, pad=0)
         trainer.step(torch.arange(16))
-        gradients.append([p.grad.norm() for p in trainer.objective.parameters() if p.dim() == 4])
+        gradients.append([p.grad.norm() for p in trainer.method.parameters() if p.dim() == 4])
     torch.testing.assert_close(*gradients, rtol=0.5, atol=0)
