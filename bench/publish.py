@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from adamix_ext.train.compare import mean_and_spread
+from adamix_ext.train.comparison import mean_and_spread
 from bench import machine_code, speed_pages
 from bench.machine import RESULTS
 from bench.ranking import Result
@@ -19,48 +19,37 @@ CPU_SETTINGS = {
     "cpu-avx2-2-like-for-like": "AVX2",
     "cpu-avx512-1-like-for-like": "One thread",
 }
-# Test error in %, and (α, Δ, intrusion loss), from Tables 1 to 4 of Guo, Mao and Zhang (2019).
-PAPER_METHODS = "none", "mixup", "adamixup", "adamixup:fold=3", "adamixup:fold=4"
-PAPER_ERRORS = {
-    "mnist": (0.52, 0.57, 0.49, 0.42, 0.41),
-    "fashion": (7.37, 6.92, 6.21, 5.88, 5.71),
-    "cifar10-s": (7.68, 7.88, 6.85, 6.14, 5.96),
-}
-PAPER_REGIONS = {
-    "mnist": (0.497, 0.010, 0.002),
-    "fashion": (0.511, 0.011, 0.003),
-    "cifar10-s": (0.486, 0.027, 0.003),
+SET_TITLES = {
+    "fashion": "Fashion-MNIST: 6,000 images, the small CNN",
+    "mnist": "MNIST: 6,000 images, the small CNN",
+    "cifar10-s-narrow": "Cifar10-S: 10,000 images, ResNet-18 at an eighth of its width",
+    "cifar10-s": "Cifar10-S: 10,000 images, ResNet-18",
+    "breast-cancer": "Breast Cancer Wisconsin: a table of 569 rows, the MLP",
 }
 METHOD_NAMES = {
-    "none": "No mixing",
-    "mixup": "MixUp",
-    "adamixup": "AdaMixUp",
-    "adamixup:fold=3": "AdaMixUp, fold 3",
-    "adamixup:fold=4": "AdaMixUp, fold 4",
-    "adamixup:intrusion_weight=0": "AdaMixUp, no discriminator",
-    "adamixup:hidden=true": "AdaMixUp, hidden layer",
+    "adamixup:intrusion_weight=1": "`adamixup`, the paper's weight of 1",
+    "adamixup:intrusion_weight=0.1": "`adamixup`, weight 0.1",
 }
 
 
-def accuracy_table(name: str, rows: list[dict[str, Any]]) -> str:
-    paper = dict(zip(PAPER_METHODS, PAPER_ERRORS[name], strict=True))
-
+def accuracy_table(content: dict[str, Any]) -> str:
     def line(row: dict[str, Any]) -> list[object]:
-        region = [row[key]["mean"] for key in ("alpha", "delta", "intrusion_loss") if key in row]
-        theirs = PAPER_REGIONS[name] if row["method"] == "adamixup" else ()
+        gap = row.get("difference")
         return [
-            METHOD_NAMES.get(row["method"], "MixUp, equal time"),
+            METHOD_NAMES.get(row["method"], f"`{row['method']}`"),
             row["epochs"],
             mean_and_spread(row["test_error"]),
-            f"{paper[row['method']]:.2f}" if row["method"] in paper else "",
-            *(", ".join(f"{value:.3f}" for value in values) for values in (region, theirs)),
+            f"{row['test_log_loss']['mean']:.3f}",
+            gap["verdict"] if gap else "",
+            ", ".join(f"{row[key]['mean']:.3f}" for key in ("alpha", "delta") if key in row),
             f"{row['seconds']['mean']:.0f}",
         ]
 
-    header = (
-        f"{name}|Epochs|Test error, %|Paper, 400 epochs|α, Δ, intrusion loss|Paper's|Wall time, s"
+    header = "Method|Epochs|Test error, %|Log loss|Against `none`|α, Δ|Wall time, s"
+    facts = f"{content['seeds']} seeds on {content['hardware']}, with torch {content['torch']}."
+    return f"### {SET_TITLES[content['set']]}\n\n{facts}\n\n" + table(
+        header, map(line, content["rows"])
     )
-    return table(header, map(line, rows))
 
 
 def fill(page: str, parts: Iterable[str]) -> None:
@@ -139,10 +128,8 @@ def publish_speed() -> None:
 
 
 def publish_accuracy() -> None:
-    parts = []
-    for content in saved("accuracy").values():
-        parts += [heading(content), *(accuracy_table(*item) for item in content["sets"].items())]
-    fill("docs/accuracy.md", parts)
+    contents = sorted(saved("accuracy").values(), key=lambda c: list(SET_TITLES).index(c["set"]))
+    fill("docs/accuracy.md", map(accuracy_table, contents))
 
 
 if __name__ == "__main__":

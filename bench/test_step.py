@@ -4,14 +4,15 @@ import numpy as np
 import pytest
 import torch
 
+import adamix_ext.data.preprocessing
 import adamix_ext.nn.adamixup
 import adamix_ext.nn.loss
-import adamix_ext.train.batches
 from adamix_ext import reference
-from adamix_ext.data.dataset import load_data
-from adamix_ext.train.config import Config, resolve
+from adamix_ext.data.dataset import load_dataset
+from adamix_ext.runs.machine import choose_device
 from adamix_ext.train.loop import Trainer
-from adamix_ext.train.world import World, choose_device
+from adamix_ext.train.recipes import resolve, source_of
+from adamix_ext.train.world import World
 from bench import measure, op_cases
 from bench.ranking import Result
 
@@ -28,7 +29,7 @@ CONTENDERS = {
 def use_plain_pytorch(monkeypatch):
     """The references, but with PyTorch's random numbers: their own Philox is slow."""
 
-    def even_plan(rows, fold, alpha, key, prob_scale):
+    def even_plan(rows, fold, alpha, key, prob, prob_scale):
         index, weights = op_cases.eager_sample_plan(rows, fold, alpha, key)
         return index, torch.ones_like(weights)
 
@@ -37,7 +38,7 @@ def use_plain_pytorch(monkeypatch):
     monkeypatch.setattr(adamix_ext.nn.adamixup, "sample_gamma", op_cases.eager_sample_gamma)
     monkeypatch.setattr(adamix_ext.nn.adamixup, "sample_plan", even_plan)
     monkeypatch.setattr(adamix_ext.nn.loss, "mix_cross_entropy", reference.mix_cross_entropy)
-    monkeypatch.setattr(adamix_ext.train.batches, "load_batch", op_cases.eager_load_batch)
+    monkeypatch.setattr(adamix_ext.data.preprocessing, "load_batch", op_cases.eager_load_batch)
 
 
 def kernel_share(step, device):
@@ -52,9 +53,10 @@ def kernel_share(step, device):
 
 def step_of(contender, model, data, device):
     kernels, graph, compiled = CONTENDERS[contender]
-    config, place = Config(data, cuda_graph=graph, compile=compiled), choose_device(device)
-    trainer = Trainer(resolve(config, SHAPES[model], 800, place), load_data(config), World(place))
-    trainer.step.lr.fill_(0.001)
+    options = {"data": data, "cuda_graph": graph, "compile": compiled, "flip": model == "resnet18"}
+    dataset, place = load_dataset(source_of(options)), choose_device(device)
+    trainer = Trainer(resolve(options, dataset, place), dataset, World(place))
+    trainer.step.set_learning_rate(0.001)
     rows = torch.arange(128, device=device)
 
     def run(step=trainer.take_step):

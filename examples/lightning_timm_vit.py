@@ -16,7 +16,7 @@ EPOCHS = 8
 class FineTuner(lightning.LightningModule):
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
-        self.ada = AdaMixUp(model, intrusion_weight=0.1)
+        self.ada = AdaMixUp(model, one_pass=True, cutmix_alpha=1.0)
 
     def on_train_epoch_start(self) -> None:
         self.ada.prob = min(2 - 2 * (self.current_epoch + 1) / EPOCHS, 1)

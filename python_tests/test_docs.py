@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 from adamix_ext import cli
+from adamix_ext.train import run
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -36,6 +37,7 @@ def users_files(tmp_path, monkeypatch):
         folder = Path("photos", ["cat", "dog"][number % 2])
         folder.mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(folder / f"{number}.jpg")
+    Path("wine.csv").write_text("ash,kind\n" + "1.5,red\n2.5,white\n" * 20)
     np.savetxt(
         "houses.csv", random.random((40, 3)), delimiter=",", header="id,area,price", comments=""
     )
@@ -46,6 +48,7 @@ def users_files(tmp_path, monkeypatch):
 )
 def test_snippets_run(page, users_files, monkeypatch):
     names = {}
+    monkeypatch.setattr(run, "draw_report", lambda *_: None)
     for language, code in snippets(page):
         if language == "python":
             exec(compile(code, str(page), "exec"), names)
@@ -53,7 +56,12 @@ def test_snippets_run(page, users_files, monkeypatch):
             Path("run.toml").write_text(code)
         else:
             words = shlex.split(code, comments=True)
-            monkeypatch.setattr(sys, "argv", words + ["--epochs", "1"] * (words[1] != "info"))
+            if words[1] in ("train", "compare", "noisy"):
+                words += ["--epochs", "1"] + ["--seeds", "1"] * (words[1] == "compare")
+            if "timm/resnet18.a1_in1k" in words:  # the same commands, with no download
+                words = [word for word in words if word != "--freeze"]
+                words += ["--model", "timm/test_resnet", "--no-pretrained", "--image-size", "16"]
+            monkeypatch.setattr(sys, "argv", words)
             with pytest.raises(SystemExit) as stop:
                 cli.app()
             assert stop.value.code == 0, code

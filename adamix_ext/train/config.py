@@ -49,11 +49,13 @@ class Config:
     width: float = option(1.0, "Multiplies the width of every layer.", 0.01, 64)
     pretrained: bool = option(True, "Start a timm model from its published weights.")
     freeze: bool = option(False, "Train only the head of a pretrained model.")
+    freeze_norm: bool = option(AUTOMATIC, "Keep a pretrained model's batch statistics.")
     normalise: Literal["data", "model"] = option(
         AUTOMATIC, "By the training data's mean and spread, or as a timm model was trained."
     )
     optimizer: Literal["adam", "adamw", "sgd"] = option(AUTOMATIC, "SGD has momentum 0.9.")
     lr: float = option(AUTOMATIC, "The peak learning rate, between warm-up and a cosine decay.", 0)
+    head_factor: float = option(AUTOMATIC, "Multiplies it for the last layer.", 0, 1e6)
     weight_decay: float = option(AUTOMATIC, "PyTorch's weight_decay.", 0)
     batch_size: int = option(AUTOMATIC, "For each process.", 2)
 

@@ -1,6 +1,7 @@
 """A step, an epoch and an evaluation, of any method."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -31,8 +32,7 @@ class Step:
     def __init__(self, config: Config, batches: Batches, method: Method, world: World) -> None:
         self.batches, self.device = batches, world.device
         self.bfloat16 = config.precision == "bfloat16"
-        self.lr = torch.zeros((), device=self.device)  # a tensor, so that a graph sees it change
-        self.optimizer = new_optimizer(config, method, self.lr)
+        self.optimizer = new_optimizer(config, method, self.device)
         self.totals = torch.zeros(len(method.figure_names), device=self.device)
         self.idle = {phase: method.idle_parameters(phase) for phase in method.phases}
         self.forward: Callable[..., tuple[Tensor, Tensor]] = world.replicate(method)
@@ -40,6 +40,10 @@ class Step:
             # Earlier runs would count towards Dynamo's limit, beyond which it silently stays eager.
             torch.compiler.reset()
             self.forward = torch.compile(self.forward, dynamic=False)
+
+    def set_learning_rate(self, rate: float) -> None:
+        for group in self.optimizer.param_groups:
+            group["lr"].fill_(rate * group["factor"])
 
     def __call__(self, rows: Tensor, *streamed: Tensor) -> None:
         x, y = self.batches.prepare(rows, *streamed)
@@ -106,9 +110,12 @@ class Trainer:
         order = torch.randperm(len(train))[world.rank :: world.size][: steps * self.batch_size]
         torch.manual_seed(_seed(self.config.seed, epoch, world.rank + 1))
         self.method.train().classifier.train(not self.config.freeze)
+        for layer in self.method.classifier.modules() if self.config.freeze_norm else ():
+            if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d):
+                layer.eval()
         self.step.totals.zero_()
         for step, batch in enumerate(train.fetch(order, self.batch_size), first):
-            self.step.lr.fill_(self.learning_rate(step))
+            self.step.set_learning_rate(self.learning_rate(step))
             if self.config.fade:
                 self.method.set_prob(faded(step / self.steps))
             self.take_step(*batch)
@@ -153,8 +160,8 @@ class Trainer:
             model = architecture.build()
         if config.freeze:
             model.requires_grad_(False)
-            for name in head_names(model):
-                model.get_submodule(name).requires_grad_()
+            for parameter in _head(model):
+                parameter.requires_grad_()
         return model
 
 
@@ -163,16 +170,26 @@ def faded(progress: float) -> float:
     return min(max((0.9 - progress) / 0.3, 0), 1)
 
 
-def new_optimizer(config: Config, method: Method, lr: Tensor) -> torch.optim.Optimizer:
+def _head(model: nn.Module) -> set[nn.Parameter]:
+    return {p for name in head_names(model) for p in model.get_submodule(name).parameters()}
+
+
+def new_optimizer(config: Config, method: Method, device: torch.device) -> torch.optim.Optimizer:
     parameters = [parameter for parameter in method.parameters() if parameter.requires_grad]
-    shared: dict[str, Any] = {"lr": lr, "weight_decay": config.weight_decay, "fused": True}
-    if config.optimizer == "adam":
-        return torch.optim.Adam(parameters, capturable=lr.is_cuda, **shared)
-    if config.optimizer == "adamw":
-        biases_and_norms = {"params": [p for p in parameters if p.dim() <= 1], "weight_decay": 0}
-        groups: Any = [{"params": [p for p in parameters if p.dim() > 1]}, biases_and_norms]
-        return torch.optim.AdamW(groups, capturable=lr.is_cuda, **shared)
-    optimizer = torch.optim.SGD(parameters, momentum=0.9, **shared)
+    head, alike = _head(method.classifier), defaultdict(list)
+    for parameter in parameters:
+        decays = parameter.dim() > 1 or config.optimizer != "adamw"  # as is usual with AdamW
+        factor = config.head_factor if parameter in head else 1
+        alike[factor, config.weight_decay * decays].append(parameter)
+    # Each rate is a tensor, so that a graph sees it change.
+    groups: Any = [
+        {"params": part, "lr": torch.zeros((), device=device), "factor": f, "weight_decay": decay}
+        for (f, decay), part in alike.items()
+    ]
+    if config.optimizer != "sgd":
+        kind = torch.optim.Adam if config.optimizer == "adam" else torch.optim.AdamW
+        return kind(groups, capturable=device.type == "cuda", fused=True)
+    optimizer = torch.optim.SGD(groups, momentum=0.9, fused=True)
     # Fused SGD raises where a parameter gets its first gradient later than the others.
     for parameter in parameters:
         optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)

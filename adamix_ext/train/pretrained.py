@@ -9,8 +9,10 @@ from torch import Tensor, nn
 from adamix_ext.errors import UserError
 
 _PREFIX = "timm/"
-RECIPE = {"optimizer": "adamw", "epochs": 10, "batch_size": 32, "lr": 0.0003}
-FROZEN_RECIPE = {"lr": 0.003}
+RECIPE = {"optimizer": "adamw", "epochs": 10, "batch_size": 32, "lr": 0.001}
+# The new head has far to go, and the published layers must not lose what they know meanwhile.
+FINE_TUNING = {"lr": 0.0001, "head_factor": 30.0}
+FROZEN = {"lr": 0.003}
 
 
 def is_timm(name: str) -> bool:

@@ -91,11 +91,11 @@ def resolve(given: Options, data: Dataset, device: torch.device) -> Config:
     fill(optimizer=factory.recipe["optimizer"])
     if options["optimizer"] != factory.recipe["optimizer"]:
         fill(**_OPTIMIZERS[options["optimizer"]])
-    if options.get("freeze"):
-        fill(**pretrained.FROZEN_RECIPE)
-    fill(**factory.recipe)
+    elif is_timm and options.get("pretrained", True):
+        fill(**pretrained.FROZEN if options.get("freeze") else pretrained.FINE_TUNING)
+    fill(**factory.recipe, freeze_norm=is_timm and options.get("pretrained", True))
     fill(**_OPTIMIZERS[options["optimizer"]], batch_size=128)
-    fill(copies=0, cut_share=0.0, fade=False, intrusion_weight=0.1)
+    fill(copies=0, cut_share=0.0, fade=False, intrusion_weight=0.1, head_factor=1.0)
 
     fill(fit="whole" if not old else "random" if isinstance(samples, ImageFiles) else "centre")
     if factory.augmented and (old or options["data"] in NAMES):
@@ -123,8 +123,8 @@ def _check(config: Config, size: int, grey_levels: bool) -> None:
         raise UserError(f"a pad of {config.pad} could shift an image of side {size} out of sight")
     if 0 < config.image_size < 4:
         raise UserError(f"image_size must be at least 4, got {config.image_size}")
-    if config.freeze and not (is_timm and config.pretrained):
-        raise UserError("--freeze needs a pretrained model, such as --model timm/resnet18.a1_in1k")
+    if (config.freeze or config.freeze_norm) and not (is_timm and config.pretrained):
+        raise UserError("freezing needs a pretrained model, such as --model timm/resnet18.a1_in1k")
     if config.normalise == "model" and not (is_timm and grey_levels):
         raise UserError("--normalise model needs a timm model, and images of grey levels")
 
@@ -137,6 +137,7 @@ def unused_options(config: Config, data: Dataset) -> dict[str, str]:
         (_OF_METHODS - set(METHODS[config.method].options), True, f"on the method {config.method}"),
         (["noise_std", "offline"], not config.copies, "without --copies"),
         (["policy"], config.hidden, "with --hidden"),
+        (["freeze_norm"], config.freeze, "with --freeze"),
         (["width"], is_timm, "on a timm model"),
         (["pretrained"], not is_timm, f"on the model {config.model}"),
         (["target", "decimal"], not is_table, "on data that is no table"),

@@ -35,14 +35,15 @@ def opening_lines(trainer: Trainer, data: Dataset, out: Path) -> list[str]:
         *[f"shifts of up to {shifts} pixels"] * bool(shifts),
         *["flips" if config.flip else "no flips"] * (len(preprocessing.input_shape) == 3),
     ]
-    model = config.model
+    model, rate = config.model, f"{config.lr:g}"
+    rate += f" (the head at {config.lr * config.head_factor:g})" * (config.head_factor != 1)
     if pretrained.is_timm(model):
         model += ", from scratch" * (not config.pretrained) + ", its head alone" * config.freeze
     return [
         f"data: {config.data}",
         *(f"  {line}" for line in (*data.describe(), f"scaling: {scaling}")),
         f"augmentation: {'; '.join(augmentation)}",
-        f"model: {model}; {config.optimizer} at {config.lr:g}, {trainer.epochs} epochs of "
+        f"model: {model}; {config.optimizer} at {rate}, {trainer.epochs} epochs of "
         f"{trainer.steps_per_epoch} × {trainer.batch_size}; {trainer.world.device}, "
         f"{config.precision}; seed {config.seed}",
         f"results: {out}",

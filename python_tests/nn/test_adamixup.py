@@ -25,7 +25,7 @@ def batch(device, rows=12):
 @pytest.mark.parametrize("fold", [2, 4])
 def test_loss_and_gradients_are_the_papers_with_detached_labels(device, fold):
     model, (x, y) = small_model().to(device), batch(device)
-    ada = AdaMixUp(model, fold=fold)
+    ada = AdaMixUp(model, fold=fold, intrusion_weight=1)
     torch.manual_seed(1)
     loss = ada(x, y)
     torch.manual_seed(1)
@@ -55,7 +55,7 @@ def test_alternating_halves_add_up_to_the_joint_loss(device):
         torch.manual_seed(1)
         losses.append(ada(*data, objective))
     assert_close(losses[0], losses[1] + losses[2])
-    assert_close(losses[2], ada.stats.intrusion_loss / 2)
+    assert_close(losses[2], 0.1 * ada.stats.intrusion_loss / 2)
 
 
 @pytest.mark.parametrize(

@@ -102,8 +102,9 @@ def test_that_replay_freezes_what_python_decides(data, monkeypatch):
     call = Step.__call__
 
     def reads_the_rate_on_the_host(step, *batch):
-        step.optimizer.param_groups[0]["lr"] = step.lr.item()
-        call(step, *batch)
+        (group,) = step.optimizer.param_groups
+        with mock.patch.dict(group, lr=group["lr"].item()):
+            call(step, *batch)
 
     monkeypatch.setattr(Step, "__call__", reads_the_rate_on_the_host)
     with recorded_graphs():

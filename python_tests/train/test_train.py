@@ -147,7 +147,9 @@ def test_a_recipe_cuts_half_of_the_batches_and_fades(data, method, monkeypatch):
     for epoch in range(50):
         trainer.train_epoch(epoch, lambda: None)
     mixed = torch.stack([(plan.weights[:, 1] > 0).float().mean() for plan in plans])
-    assert sum(plan.boxes.any().item() for plan in plans[:120]) / 120 == pytest.approx(0.5, abs=0.15)
+    assert sum(plan.boxes.any().item() for plan in plans[:120]) / 120 == pytest.approx(
+        0.5, abs=0.15
+    )
     assert mixed[:120].mean() > 0.8
     assert (mixed[140:160].mean() / mixed[:120].mean()).item() == pytest.approx(0.5, abs=0.1)
     assert mixed[180:].max() == 0
