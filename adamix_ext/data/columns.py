@@ -1,6 +1,7 @@
 """Turns a table's columns into features: numbers with their gaps filled, and categories."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -32,8 +33,8 @@ class Column:
 
 
 def category_of(cell: str) -> str:
-    """Oak, OAK and oak are one word. Short codes such as A and a, or AaBb, keep their case."""
-    cell = " ".join(cell.split())
+    """Oak, OAK and "oak." are one word. Short codes such as A and a, or AaBb, keep their case."""
+    cell = re.sub(r"(?<=[^\W\d]{3})\.$", "", " ".join(unicodedata.normalize("NFKC", cell).split()))
     is_word = len(cell) > 2 and cell in (cell.upper(), cell.title(), cell.capitalize())
     return cell.lower() if is_word else cell
 

@@ -98,6 +98,8 @@ def resolve(given: Options, data: Dataset, device: torch.device) -> Config:
     fill(copies=0, cut_share=0.0, fade=False, intrusion_weight=0.1, head_factor=1.0)
 
     fill(fit="whole" if not old else "random" if isinstance(samples, ImageFiles) else "centre")
+    if options.get("freeze"):  # frozen layers can't learn to overlook a shift's black border
+        fill(pad=0)
     if factory.augmented and (old or options["data"] in NAMES):
         fill(pad=4, flip=True)
     # A flip may turn one class into another, and padding is black only among grey levels.

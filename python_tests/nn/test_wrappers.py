@@ -237,7 +237,8 @@ def test_prob_survives_copies_and_casts():
 
 def test_what_release_0_1_stored_gives_its_results():
     stored = torch.load(Path(__file__).with_name("release_0_1") / "modules.pt", weights_only=False)
-    fresh = nn.Sequential(AdaMixUp(nn.Sequential(nn.Linear(2, 3), nn.Tanh(), nn.Linear(3, 2))))
+    model = nn.Sequential(nn.Linear(2, 3), nn.Tanh(), nn.Linear(3, 2))
+    fresh = nn.Sequential(AdaMixUp(model, intrusion_weight=1))
     assert "model.2.layer.weight" in stored["state"]
     fresh.load_state_dict({f"0.{key}": value for key, value in stored["state"].items()})
     assert stored["modules"]["ada"].state_dict().keys() == fresh[0].state_dict().keys()

@@ -49,7 +49,7 @@ def test_tables_as_people_save_them(tmp_path, monkeypatch, text, chunk_cells):
 @pytest.mark.parametrize("chunk_cells", [4, 1000])
 def test_words_truths_and_gaps(tmp_path, monkeypatch, chunk_cells):
     monkeypatch.setattr(csv_layout, "_CHUNK_CELLS", chunk_cells)
-    text = "cask,new,a,price\nOak,TRUE,1,1\n\n oak,FALSE,,2\nSTEEL,true,NA,3\n,FALSE,5,4\n"
+    text = "cask,new,a,price\nOak,TRUE,1,1\n\n \uff4fak.,FALSE,,2\nSTEEL,true,NA,3\n,FALSE,5,4\n"
     expected = [[1, 0, 1, 1, 1], [1, 0, 0, 3, 2], [0, 1, 1, 3, 3], [1, 0, 0, 5, 4]]
     assert read(tmp_path, text) == expected
 
