@@ -22,13 +22,13 @@ METHODS = [
     "adamixup+",
 ]
 _6000_OF_60000 = {"val_fraction": 0.1, "fraction": 1 / 9}
-_CIFAR = {"model": "resnet18", "pad": 4, "flip": True}
 # The epochs are those of no mixing; a method that costs more gets fewer.
 SETS: dict[str, dict[str, Any]] = {
     "fashion": {"epochs": 60} | _6000_OF_60000,
     "mnist": {"epochs": 30} | _6000_OF_60000,
-    "cifar10-s-narrow": {"epochs": 40, "width": 0.125} | _CIFAR,
-    "cifar10-s": {"epochs": 200} | _CIFAR,
+    # With shifts and flips, so narrow a network would take hours to overfit.
+    "cifar10-s-narrow": {"epochs": 24, "width": 0.125, "pad": 0, "flip": False},
+    "cifar10-s": {"epochs": 200, "pad": 4, "flip": True},
     "breast-cancer": {"epochs": 100, "target": "target"},
 }
 

@@ -90,9 +90,10 @@ class ArrayForm:
             return
         low, high, faintest = self.extent
         lows, peaks = (part.double() for part in samples.flatten(1).aminmax(dim=1))
-        margin = 32 if self.grey_levels else 10 * (high - low)
-        least, most = (0, 255) if self.grey_levels else (low, high)
-        beyond = ((lows < least - margin) | (peaks > most + margin)).double().mean() > 0.5
+        least, most = low - 10 * (high - low), high + 10 * (high - low)
+        if self.grey_levels:  # with room for what a resampling filter overshoots
+            least, most = -32, min(most, 255 + 32)
+        beyond = ((lows < least) | (peaks > most)).double().mean() > 0.5
         small = self.scale * (5 if self.grey_levels else 1)  # standardised images reach about 3
         faint = samples.is_floating_point() and 0 < peaks.max() <= small < faintest / 2
         if beyond or faint:

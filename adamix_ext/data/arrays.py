@@ -13,6 +13,7 @@ import numpy as np
 
 from adamix_ext.data.splits import by_split
 from adamix_ext.errors import UserError, listed
+from adamix_ext.memory import expect_room
 
 Splits = dict[str, tuple[np.ndarray, np.ndarray]]
 
@@ -123,7 +124,11 @@ def read_npz(path: Path, wanted: Callable[[list[str]], list[str]]) -> dict[str, 
             )
         try:
             with np.lib.npyio.NpzFile(file) as archive:
-                for name in wanted(archive.files):
+                names = wanted(archive.files)
+                sizes = {Path(part.filename).stem: part.file_size for part in archive.zip.filelist}
+                needed = 2 * sum(sizes.get(name, 0) for name in names)  # with the samples from them
+                expect_room(needed, f"reading {path}", "Use fewer samples, or a folder of images")
+                for name in names:
                     arrays[name] = np.asarray(archive[name])
         except UserError:
             raise

@@ -56,7 +56,6 @@ def compare(
         out = used[-1] if resume and used else out
     plan = _stored_plan(out) if resume else {}
     shared = plan.get("options", {}) | dict(given)
-    _expect_same_comparison(out, plan, shared)
     methods = plan.get("methods", list(COMPARED)) if methods is None else methods
     seeds = plan.get("seeds", _SEEDS) if seeds is None else seeds
     if not methods or not 1 <= seeds <= _MOST_SEEDS:
@@ -70,17 +69,19 @@ def compare(
     def options_of(method: str, seed: int) -> dict[str, Any]:
         return {"split_seed": seed} | shared | parse_method(method) | {"seed": seed}
 
-    load = new_loader()
+    load, is_new = new_loader(), not plan
+    if "checksums" in plan:
+        _expect_same_comparison(out, plan, shared, load)
+    elif is_new:
+        plan = {"options": shared, "checksums": _checksums(shared, load)}
     new = [method for method in methods if not _folder(out, method).exists()]
     variants = {method: options_of(method, first) for method in methods}
-    compiled = _check(variants, new, () if plan else flags, load)
+    compiled = _check(variants, new, flags if is_new else (), load)
+    every = list(dict.fromkeys([*methods, *plan.get("started", [])]))
     with claim_folder(out, _RESULTS if resume else None):
         if not (out / _RESULTS).exists():
             write_json(out / _RESULTS, [])
-        every = list(dict.fromkeys([*methods, *plan.get("started", [])]))
-        write_json(
-            out / _PLAN, {"options": shared, "methods": methods, "seeds": seeds, "started": every}
-        )
+        write_json(out / _PLAN, plan | {"methods": methods, "seeds": seeds, "started": every})
         for seed in range(first, first + seeds):
             for method in methods:
                 # A row that alone was compiled would look faster than its method is.
@@ -101,24 +102,29 @@ def _stored_plan(out: Path) -> dict[str, Any]:
         return read_json(out / _PLAN)
     if not (out / _RESULTS).exists():
         return {}
-    # Release 0.1 stored no plan, and gave every seed the same split.
+    # Release 0.1 gave every seed the same split. It stored no plan, so only each run can check
+    # its options and data.
     return {
         "options": {"as_release": "0.1", "split_seed": 0},
         "methods": ["none", "mixup", "adamixup"],
         "started": [row["method"] for row in read_json(out / _RESULTS)],
-        "partial": True,
     }
 
 
-def _expect_same_comparison(out: Path, plan: Mapping[str, Any], shared: Options) -> None:
-    """Where the plan is partial, each run still checks its own options."""
-    if not plan or plan.get("partial"):
-        return
+def _checksums(options: Options, load: Loader) -> dict[str, int]:
+    return load(source_of({"split_seed": options.get("seed", 0)} | dict(options))).checksums
+
+
+def _expect_same_comparison(
+    out: Path, plan: Mapping[str, Any], shared: Options, load: Loader
+) -> None:
     before = dict.fromkeys(shared, "automatic") | defaults(Config) | plan["options"]
     if "split_seed" not in plan["options"]:
         before["split_seed"] = "each run's seed"
     del before["seed"]
     stored.expect_same(out / _PLAN, before, shared)
+    moved = {"data": shared["data"]} if "data" in shared else {}
+    stored.expect_same(out / _PLAN, plan["checksums"], _checksums(plan["options"] | moved, load))
 
 
 def _check(

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from adamix_ext.data.array_form import ArrayForm
 from adamix_ext.data.dataset import NAMES, Dataset, Source
 from adamix_ext.data.images import ImageFiles
 from adamix_ext.data.preprocessing import Preprocessing
@@ -63,66 +64,81 @@ def own_options(given: Options) -> dict[str, Any]:
     return {name: value for name, value in given.items() if name not in idle}
 
 
+class _Chosen(dict[str, Any]):
+    def fill(self, **values: Any) -> None:
+        """Sets those that are still open."""
+        self.update(values | self)
+
+
 def resolve(given: Options, data: Dataset, device: torch.device) -> Config:
-    """What the user gave wins, then the recipes in the order in which they are filled in."""
-    form, samples = data.preprocessing.arrays, data.splits["train"].x
-    size = min(form.shape[:2]) if len(form.shape) == 3 else 0
-    options, base = own_options(given), defaults(Config)
+    """What the user gave wins, and then each recipe over those after it."""
+    form = data.preprocessing.arrays
+    side = min(form.shape[:2]) if len(form.shape) == 3 else 0
+    chosen = _Chosen(defaults(Config) | own_options(given))
+    chosen.fill(**_NAMED_SETS.get(chosen["data"], {}), image_size=source_of(given).image_size)
+    _choose_for_method(chosen, side)
+    _choose_for_model(chosen, form, side)
+    _choose_augmentation(chosen, data, side)
+    chosen.fill(copies=0, cut_share=0.0, fade=False, intrusion_weight=0.1)
 
-    def fill(**values: Any) -> None:
-        options.update(values | options)
-
-    fill(data=base["data"], method=base["method"], as_release=base["as_release"])
-    old = options["as_release"] == "0.1"
-    method = METHODS[options["method"]]
-    can_cut = size >= 4 and options.get("fold", 2) == 2 and not options.get("hidden")
-    if options.get("cut_share") and not can_cut:
-        raise UserError("CutMix needs images of at least 4×4, a fold of 2, and no --hidden")
-    fill(**{"cut_share": 0.0} if not can_cut else {}, **{"intrusion_weight": 1.0} if old else {})
-    fill(**_NAMED_SETS.get(options["data"], {}), **method.recipe)
-    is_plain = size <= 32 and form.shape[-1] == 1
-    fill(model="mlp" if size < 4 else "cnn" if is_plain else "resnet18")
-    factory, is_timm = factory_of(options["model"]), pretrained.is_timm(options["model"])
-    if size < factory.least_side:
-        raise UserError(
-            f"model {options['model']} needs images of at least 4×4, "
-            f"got samples of shape {tuple(form.shape)}; use --model mlp"
-        )
-    fill(optimizer=factory.recipe["optimizer"])
-    if options["optimizer"] != factory.recipe["optimizer"]:
-        fill(**_OPTIMIZERS[options["optimizer"]])
-    elif is_timm and options.get("pretrained", True):
-        fill(**pretrained.FROZEN if options.get("freeze") else pretrained.FINE_TUNING)
-    fill(**factory.recipe, freeze_norm=is_timm and options.get("pretrained", True))
-    fill(**_OPTIMIZERS[options["optimizer"]], batch_size=128)
-    fill(copies=0, cut_share=0.0, fade=False, intrusion_weight=0.1, head_factor=1.0)
-
-    fill(fit="whole" if not old else "random" if isinstance(samples, ImageFiles) else "centre")
-    if options.get("freeze"):  # frozen layers can't learn to overlook a shift's black border
-        fill(pad=0)
-    if factory.augmented and (old or options["data"] in NAMES):
-        fill(pad=4, flip=True)
-    # A flip may turn one class into another, and padding is black only among grey levels.
-    shifts = factory.augmented and form.grey_levels and options["fit"] != "random"
-    fill(pad=size // 8 * shifts, flip=False, image_size=source_of(given).image_size)
-    fill(normalise="model" if is_timm and form.grey_levels else "data")
-
-    steps = options["epochs"] * samples.shape[0] // options["batch_size"]
-    fill(compile=device.type == "cuda" and steps >= _COMPILED_FROM_STEPS)
-    fill(precision="bfloat16" if has_bfloat16(device) else "float32")
-    options["data"] = _located(options["data"])
-    config = Config(**options)
-    _check(config, size, form.grey_levels)
-    method.check(config)
+    steps = chosen["epochs"] * len(data.splits["train"].y) // chosen["batch_size"]
+    chosen.fill(compile=device.type == "cuda" and steps >= _COMPILED_FROM_STEPS)
+    chosen.fill(precision="bfloat16" if has_bfloat16(device) else "float32")
+    chosen["data"] = _located(chosen["data"])
+    config = Config(**chosen)
+    _check(config, side, form.grey_levels)
+    METHODS[config.method].check(config)
     return config
 
 
-def _check(config: Config, size: int, grey_levels: bool) -> None:
+def _choose_for_method(chosen: _Chosen, side: int) -> None:
+    if side < 4 or chosen["fold"] != 2 or chosen["hidden"]:
+        if chosen.get("cut_share"):
+            raise UserError("CutMix needs images of at least 4×4, a fold of 2, and no --hidden")
+        chosen.fill(cut_share=0.0)
+    chosen.fill(**METHODS[chosen["method"]].recipe)
+    if chosen["as_release"] == "0.1":
+        chosen.fill(intrusion_weight=1.0)
+
+
+def _choose_for_model(chosen: _Chosen, form: ArrayForm, side: int) -> None:
+    is_plain = side <= 32 and form.shape[-1] == 1
+    chosen.fill(model="mlp" if side < 4 else "cnn" if is_plain else "resnet18")
+    factory, is_timm = factory_of(chosen["model"]), pretrained.is_timm(chosen["model"])
+    if side < factory.least_side:
+        raise UserError(
+            f"model {chosen['model']} needs images of at least 4×4, "
+            f"got samples of shape {tuple(form.shape)}; use --model mlp"
+        )
+    is_pretrained = is_timm and chosen["pretrained"]
+    if chosen.get("optimizer", factory.recipe["optimizer"]) != factory.recipe["optimizer"]:
+        chosen.fill(**_OPTIMIZERS[chosen["optimizer"]])
+    elif is_pretrained:
+        chosen.fill(**pretrained.FROZEN if chosen["freeze"] else pretrained.FINE_TUNING)
+    chosen.fill(**factory.recipe, freeze_norm=is_pretrained)
+    chosen.fill(**_OPTIMIZERS[chosen["optimizer"]], batch_size=128, head_factor=1.0)
+    chosen.fill(normalise="model" if is_timm and form.grey_levels else "data")
+
+
+def _choose_augmentation(chosen: _Chosen, data: Dataset, side: int) -> None:
+    old, streams = chosen["as_release"] == "0.1", isinstance(data.splits["train"].x, ImageFiles)
+    chosen.fill(fit="whole" if not old else "random" if streams else "centre")
+    # Frozen layers can't learn to overlook a shift's black border.
+    if chosen["freeze"] or not factory_of(chosen["model"]).augmented:
+        chosen.fill(pad=0, flip=False)
+    if old or chosen["data"] in NAMES:
+        chosen.fill(pad=4, flip=True)
+    # A flip may turn one class into another, and padding is black only among grey levels.
+    shifts = data.preprocessing.arrays.grey_levels and chosen["fit"] != "random"
+    chosen.fill(pad=side // 8 * shifts, flip=False)
+
+
+def _check(config: Config, side: int, grey_levels: bool) -> None:
     is_timm = pretrained.is_timm(config.model)
-    if not size and (config.pad or config.flip):
+    if not side and (config.pad or config.flip):
         raise UserError("pad and flip need images, but the data holds feature vectors")
-    if size and config.pad >= size and config.as_release == "current":
-        raise UserError(f"a pad of {config.pad} could shift an image of side {size} out of sight")
+    if side and config.pad >= side and config.as_release == "current":
+        raise UserError(f"a pad of {config.pad} could shift an image of side {side} out of sight")
     if 0 < config.image_size < 4:
         raise UserError(f"image_size must be at least 4, got {config.image_size}")
     if (config.freeze or config.freeze_norm) and not (is_timm and config.pretrained):

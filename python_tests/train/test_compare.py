@@ -78,6 +78,9 @@ def test_resuming_with_other_methods_or_seeds_loses_nothing(tmp_path, table):
     assert "one seed, which can't show a difference" in comparison.sentences(rows)[0]
     with pytest.raises(UserError, match="epochs was 1, not 2"):
         compare(table | {"epochs": 2}, ["adamixup"], 1, out, resume=True, quiet=True)
+    runs.save_table(table["data"], rows=100)
+    with pytest.raises(UserError, match="the data has changed"):
+        compare(table, ["adamixup"], 1, out, resume=True, quiet=True)
     assert before == {file: file.read_bytes() for file in before}
 
 

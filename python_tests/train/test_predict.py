@@ -205,3 +205,9 @@ def test_exported_models_answer_alike_without_this_package(trained, tmp_path):
 def test_a_folder_with_no_model_is_named(tmp_path):
     with pytest.raises(UserError, match="holds no saved model"):
         runs.invoke("export", tmp_path, "--out", tmp_path / "model.pt2")
+
+
+def test_grey_levels_are_refused_after_training_on_0_and_1(tmp_path):
+    runs.train(tmp_path / "out", data=runs.save_npz(tmp_path / "d.npz", X > 100, Y), epochs=1)
+    with pytest.raises(UserError, match="ran from 0 to 1"):
+        load_classifier(tmp_path / "out").predict(X)
