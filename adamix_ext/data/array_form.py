@@ -11,6 +11,8 @@ from torch import Tensor
 from adamix_ext.errors import UserError
 
 _CHUNK_VALUES = 1 << 22
+# Beyond this ratio of a feature's size to its spread, float32 starts to lose its differences.
+WIDE_OFFSET = 1000
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class ArrayForm:
     grey_levels: bool = False  # whether the samples are whole numbers up to 255
     # Of the samples: the least and the greatest value, and the faintest sample's greatest.
     extent: Sequence[float] | None = None
+    origin: Sequence[float] | None = None  # of each feature of vectors, where one needs it
 
     @classmethod
     def of(
@@ -51,6 +54,15 @@ class ArrayForm:
         extent = lows.min(), peaks.max(), faintest
         return replace(form, extent=[float(value) * form.scale for value in extent])
 
+    def with_origin(self, x: np.ndarray) -> "ArrayForm":
+        """Measures vectors from their median, if float32 would lose the digits of a feature."""
+        if len(self.shape) > 1:
+            return self
+        some = x[:: max(len(x) // 100, 1)].reshape(-1, *self.shape).astype(np.float64)
+        origin, spread = np.median(some, 0), some.std(0)
+        is_wide = ((np.abs(origin) > WIDE_OFFSET * spread) & (spread > 0)).any()
+        return replace(self, extent=None, origin=origin.tolist()) if is_wide else self
+
     @property
     def stored_shape(self) -> tuple[int, ...]:
         if len(self.shape) == 1 or self.channels == "last":
@@ -66,6 +78,9 @@ class ArrayForm:
             raise UserError(
                 f"the samples must each have shape {self.stored_shape}, got {tuple(x.shape[1:])}"
             )
+        if self.origin:
+            origin = torch.tensor(self.origin, dtype=torch.float64, device=x.device)
+            return (fitting[0] - origin).float()
         # Bytes are grey levels already, where floats run from 0 to 1.
         if x.dtype == torch.uint8 and len(shape) == 3 and self.scale in (1, 255):
             return fitting[0]
@@ -73,11 +88,11 @@ class ArrayForm:
 
     def encode(self, x: np.ndarray, where: str, whole: bool = False) -> Tensor:
         """`samples`, checked, and in little more memory than the result. `whole` rounds them."""
-        x = numbers(x)
+        x, exact = numbers(x), bool(self.origin)
         kind = torch.uint8 if whole else self.samples(_as_tensor(x[:1])).dtype
         result = torch.empty(len(x), *self.shape, dtype=kind)
         for rows in _chunks(x):
-            part = self.samples(_as_tensor(x[rows]))
+            part = self.samples(_as_tensor(x[rows], exact))
             if part.is_floating_point() and not (finite := part.isfinite().flatten(1).all(1)).all():
                 row = rows.start + int(finite.byte().argmin())
                 raise UserError(f"{where} hold NaN or infinity, first in row {row}")
@@ -124,9 +139,10 @@ def numbers(x: np.ndarray) -> np.ndarray:
     return x
 
 
-def _as_tensor(x: np.ndarray) -> Tensor:
+def _as_tensor(x: np.ndarray, exact: bool = False) -> Tensor:
+    floats = np.float64 if exact else np.float32
     with np.errstate(over="ignore"):  # what overflows is then refused as infinite
-        return torch.from_numpy(np.array(x, np.uint8 if x.dtype == np.uint8 else np.float32))
+        return torch.from_numpy(np.array(x, np.uint8 if x.dtype == np.uint8 else floats))
 
 
 def _moved(x: Any, channels: str) -> Any:

@@ -18,7 +18,7 @@ from adamix_ext.data.folders import Listing
 from adamix_ext.data.images import ImageFiles, ImageReading
 from adamix_ext.data.preprocessing import Preprocessing
 from adamix_ext.data.splits import TITLES, Draw
-from adamix_ext.errors import UserError, listed
+from adamix_ext.errors import UserError, counted, listed
 from adamix_ext.memory import expect_room
 
 NAMES = "digits", *arrays.NAMED
@@ -87,11 +87,11 @@ class Dataset:
 def describe_sample(preprocessing: Preprocessing) -> str:
     *size, last = preprocessing.arrays.shape
     if preprocessing.columns:
-        return f"{last:,} features from {len(preprocessing.columns):,} columns"
+        return f"{counted(last, 'feature')} from {counted(len(preprocessing.columns), 'column')}"
     how = (preprocessing.files or preprocessing.arrays).describe()
     if not size:
-        return f"{last:,} features; {how}"
-    return f"an image {size[0]} high and {size[1]} wide, of {last} channel{'s' * (last > 1)}; {how}"
+        return f"{counted(last, 'feature')}; {how}"
+    return f"an image {size[0]} high and {size[1]} wide, of {counted(last, 'channel')}; {how}"
 
 
 @dataclass
@@ -125,6 +125,7 @@ def load_dataset(source: Source) -> Dataset:
     else:
         scale = arrays.DIGITS_SCALE if source.data == "digits" else None
         form = ArrayForm.of(raw, source.channels, scale)
+        form = form if source.as_release_0_1 else form.with_origin(raw["train"])
         preprocessing = Preprocessing(form)
         samples = {name: form.encode(x, "the samples", form.grey_levels) for name, x in raw.items()}
 

@@ -181,7 +181,7 @@ def _opened(picture: Picture) -> Iterator[Image.Image]:
         with (
             nullcontext(picture)
             if isinstance(picture, Image.Image)
-            else Image.open(picture) as image
+            else Image.open(str(picture)) as image
         ):
             yield image
     except UserError:

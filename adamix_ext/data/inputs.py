@@ -99,7 +99,7 @@ class InputReader:
             given = torch.stack(given)
         if isinstance(given, Tensor):
             given = given.detach().cpu()
-            given = given.float() if given.is_floating_point() else given
+            given = given.float() if given.dtype == torch.bfloat16 else given
         try:
             x = numbers(np.asarray(given))
         except ValueError as error:

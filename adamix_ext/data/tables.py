@@ -13,12 +13,12 @@ from typing import NamedTuple, TextIO
 import numpy as np
 import pandas as pd
 
-from adamix_ext.data.csv_layout import Layout, plain
+from adamix_ext.data.csv_layout import Layout
 from adamix_ext.errors import UserError
 
 _WRITTEN_FOR_EMPTY = ["na", "nan"]  # by R and NumPy
 _TRUTHS = {"true": "1", "false": "0"}
-_ROW_NUMBERS = re.compile(r"|id|index|row|no\.?|nr\.?|#|unnamed: 0")
+_ROW_NUMBERS = re.compile(r"(?i:(.*[ _.-])?id|index|row|no\.?|nr\.?|#|unnamed: 0)|.*[a-z]I[dD]")
 _TOTAL = re.compile(r"(grand |sub-?)?total:?|sum:?", re.IGNORECASE)
 
 
@@ -97,12 +97,11 @@ def _named_faults(name: object) -> Iterator[None]:
 
 
 def _counts_rows(layout: Layout) -> bool:
-    cells = [row[0].strip() for row in layout.sample]
-    if not (
-        _ROW_NUMBERS.fullmatch(plain(layout.header[0])) and cells and all(map(str.isdigit, cells))
-    ):
+    """Whether the first column holds row numbers: rising if named so, in any order if unnamed."""
+    cells, name = [row[0].strip() for row in layout.sample], layout.header[0]
+    if not (cells and all(map(str.isdecimal, cells)) and len(set(cells)) == len(cells)):
         return False
-    return bool((np.diff([int(cell) for cell in cells]) > 0).all())
+    return not name or bool(_ROW_NUMBERS.fullmatch(name) and cells == sorted(cells, key=int))
 
 
 class _NumberColumn:
@@ -207,6 +206,8 @@ def _checked(layout: Layout, chunk: pd.DataFrame, ignored: set[int]) -> pd.DataF
         raise UserError(
             f"{layout.name}, row {chunk.index[row]}: {layout.title(unnamed[at])} has a value but "
             "no name. Remove a stray separator, or name the column"
+            + ", or add --ignore 'column 1'"
+            * (unnamed[at] == 0)
         )
     if 0 in text and len(chunk) > 1:
         totals = chunk[0].str.fullmatch(_TOTAL.pattern, case=False, na=False).to_numpy(bool)

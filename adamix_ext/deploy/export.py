@@ -9,14 +9,12 @@ from typing import Any
 
 import torch
 
+from adamix_ext.data.array_form import WIDE_OFFSET
 from adamix_ext.data.predictor import Predictor
 from adamix_ext.deploy.saved import expect_free, load_model
 from adamix_ext.errors import UserError, listed
 from adamix_ext.runs.files import write_atomically
 from adamix_ext.train.classifier import Classifier
-
-# Beyond this ratio of a column's size to its spread, float32 would lose its differences.
-_WIDE_OFFSET = 1000
 
 
 def export(run: Path, out: Path, overwrite: bool) -> list[str]:
@@ -43,12 +41,14 @@ def _contract(model: Predictor) -> dict[str, Any]:
     preprocessing = model.preprocessing
     form, columns = preprocessing.arrays, preprocessing.columns
     facts: dict[str, Any] = {"input_shape": form.stored_shape, "input_dtype": "float32"}
+    if form.origin:
+        facts["input_dtype"] = "float64"
     if isinstance(model, Classifier):
         facts["classes"] = model.classes
     if columns:
         names = [name for column in columns for name in column.features]
         origins = torch.tensor([column.origin or 0 for column in columns for _ in column.features])
-        if (origins.abs() > _WIDE_OFFSET * preprocessing.std).any():
+        if (origins.abs() > WIDE_OFFSET * preprocessing.std).any():
             facts["input_dtype"] = "float64"
         meaning = f"{listed(names, 30)}; NaN for an empty number, and 1 for a row's category"
         return facts | {"features": names, "input": meaning}

@@ -67,7 +67,9 @@ def _opened(path: Path) -> Iterator[Any]:
         with safetensors.safe_open(path, "pt") as file:
             yield file
     except safetensors.SafetensorError as error:
-        raise UserError(f"{path} is truncated or damaged: {error}") from error
+        raise UserError(
+            f"{path} is truncated or damaged, or no safetensors file: {error}"
+        ) from error
 
 
 def _checksum(tensors: Mapping[str, Tensor], facts: str) -> str:

@@ -167,3 +167,8 @@ def test_a_series_is_described_as_it_was_read(tmp_path):
     path = runs.save_npz(tmp_path / "d.npz", X[:, :3].reshape(96, 3, 24) / 7, Y)
     assert "an image 3 high and 24 wide, of 1 channel" in load(path).describe()[2]
     assert runs.resolved(path).model == "mlp"
+
+
+def test_timestamps_keep_their_digits(tmp_path):
+    data = load(runs.save_npz(tmp_path / "d.npz", 1.7e9 + np.arange(96.0)[:, None], Y))
+    assert data.splits["train"].x.diff(dim=0).unique().tolist() == [1]

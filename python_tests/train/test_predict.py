@@ -31,6 +31,7 @@ ARRAYS = {
     "unit floats": X / 255,
     "any floats": X / 77 - 1,
     "vectors": X[:, :, 0, 0] * 1e3,
+    "timestamps": X[:, :, 0, 0] / 9 + 1.7e9,
 }
 FOLDERS = {
     "photos": (lambda image: np.repeat(image, 2, 1), "jpg", {}),

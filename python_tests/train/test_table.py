@@ -36,8 +36,8 @@ def read(tmp_path, text, ignore=(), decimal="auto", target="price", categories=(
         CLEAN.replace(",", " , "),
         CLEAN.replace("1.5", '"1,5"').replace("0.25", '"0,25"').replace("-", "−"),
         '"a","price","b"\n"1",0,0,0\n"2",1.5,1200,-2\n"3",3,0.25,4\n',
-        ",a,price,b\n0,0,0,0\n1,1.5,1200,-2\n2,3,0.25,4\n",
-        "ID,a,price,b\n7,0,0,0\n8,1.5,1200,-2\n11,3,0.25,4\n",
+        ",a,price,b\n5,0,0,0\n1,1.5,1200,-2\n2,3,0.25,4\n",
+        "HouseID,a,price,b\n7,0,0,0\n8,1.5,1200,-2\n11,3,0.25,4\n",
     ],
     ids=repr,
 )
