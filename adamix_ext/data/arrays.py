@@ -125,7 +125,8 @@ def read_npz(path: Path, wanted: Callable[[list[str]], list[str]]) -> dict[str, 
         try:
             with np.lib.npyio.NpzFile(file) as archive:
                 names = wanted(archive.files)
-                sizes = {Path(part.filename).stem: part.file_size for part in archive.zip.filelist}
+                parts = zipfile.ZipFile(file).infolist()
+                sizes = {Path(part.filename).stem: part.file_size for part in parts}
                 needed = 2 * sum(sizes.get(name, 0) for name in names)  # with the samples from them
                 expect_room(needed, f"reading {path}", "Use fewer samples, or a folder of images")
                 for name in names:

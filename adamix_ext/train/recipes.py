@@ -83,7 +83,7 @@ def resolve(given: Options, data: Dataset, device: torch.device) -> Config:
 
     steps = chosen["epochs"] * len(data.splits["train"].y) // chosen["batch_size"]
     chosen.fill(compile=device.type == "cuda" and steps >= _COMPILED_FROM_STEPS)
-    chosen.fill(precision="bfloat16" if has_bfloat16(device) else "float32")
+    _choose_precision(chosen, device)
     chosen["data"] = _located(chosen["data"])
     config = Config(**chosen)
     _check(config, side, form.grey_levels)
@@ -131,6 +131,18 @@ def _choose_augmentation(chosen: _Chosen, data: Dataset, side: int) -> None:
     # A flip may turn one class into another, and padding is black only among grey levels.
     shifts = data.preprocessing.arrays.grey_levels and chosen["fit"] != "random"
     chosen.fill(pad=side // 8 * shifts, flip=False)
+
+
+def _choose_precision(chosen: _Chosen, device: torch.device) -> None:
+    # See safe_to_stride, which only this package's own models use.
+    is_risky = device.type == "cpu" and pretrained.is_timm(chosen["model"])
+    is_risky = is_risky and chosen["image_size"] <= 32
+    chosen.fill(precision="bfloat16" if has_bfloat16(device) and not is_risky else "float32")
+    if is_risky and chosen["precision"] == "bfloat16":
+        raise UserError(
+            "a timm model shrinks images of up to 32 pixels to a width of 1, where PyTorch's "
+            "bfloat16 CPU convolution gives wrong gradients; use --precision float32"
+        )
 
 
 def _check(config: Config, side: int, grey_levels: bool) -> None:

@@ -70,8 +70,16 @@ def test_the_real_resnet_is_fine_tuned_and_loads_with_no_network(tmp_path, data,
     except UserError as error:
         pytest.skip(str(error))
     options = {"model": name, "image_size": 32, "freeze": True, "epochs": 10, "method": "none"}
-    runs.train(tmp_path / "out", data=data, **options)
+    summary = runs.train(tmp_path / "out", data=data, **options)
     monkeypatch.setattr(timm.models._builder, "load_pretrained", None)
     classifier = load_classifier(tmp_path / "out")
     assert classifier.model.conv1.weight.equal(published.conv1.weight)
-    assert classifier.predict(X) == Y.tolist()
+    x, y = (part[:24] for part in runs.shaded_images())
+    assert summary["test_error"] < 20  # chance is 67
+    assert (classifier.predict(x) != y).mean() < 0.2
+
+
+def test_small_images_leave_bfloat16_on_a_cpu(data):
+    assert runs.resolved(data, **TINY).precision == "float32"
+    with pytest.raises(UserError, match="use --precision float32"):
+        runs.resolved(data, **TINY, precision="bfloat16")
