@@ -10,7 +10,7 @@ from PIL import Image
 from sklearn.datasets import load_digits
 
 from adamix_ext.runs.options import read_toml
-from adamix_ext.train import methods
+from adamix_ext.train import methods, run
 from adamix_ext.train.classifier import load_classifier
 from adamix_ext.train.models import Architecture
 
@@ -26,13 +26,17 @@ def test_a_bare_run_reaches_three_percent(tmp_path):
         == statistics.median(float(row["test_error"]) for row in rows[-10:])
         <= 3
     )
-    assert summary["alpha"] == pytest.approx(0.5, abs=0.1)
-    assert summary["delta"] < float(rows[0]["delta_2"]) / 3
     assert summary["intrusion_loss"] == float(rows[-1]["intrusion_loss"])
     assert Image.open(out / "report.png").width > 1000
     digits = load_digits()
     assert np.mean(load_classifier(out).predict(digits.images) != digits.target) < 0.02
     assert result.stderr.count("epoch 100/100") == 1
+
+
+def test_the_papers_loss_learns_the_papers_region(tmp_path):
+    summary = run.train({"intrusion_weight": 1.0, "epochs": 40}, tmp_path, quiet=True)
+    assert summary["alpha"] == pytest.approx(0.5, abs=0.1)
+    assert summary["delta"] < 1 / 9  # a third of its start
 
 
 @pytest.mark.parametrize(
