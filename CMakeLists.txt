@@ -29,7 +29,11 @@ endif()
 function(add_kernel_library name)
   add_library(${name} MODULE csrc/common/table.cpp ${ARGN})
   set_target_properties(${name} PROPERTIES PREFIX "_kernels_" SUFFIX ".so")
-  target_link_options(${name} PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/csrc/exports.map)
+  if(APPLE)
+    target_link_options(${name} PRIVATE LINKER:-exported_symbol,_adamix_kernels)
+  else()
+    target_link_options(${name} PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/csrc/exports.map)
+  endif()
   install(TARGETS ${name} DESTINATION adamix_ext)
 endfunction()
 
@@ -42,7 +46,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_kernel_library(avx512 ${cpu_sources})
   # GCC 12 wrongly warns of uninitialised values inside its own AVX-512 header.
   target_compile_options(avx512 PRIVATE ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl
-                                        -Wno-uninitialized -Wno-maybe-uninitialized)
+                         "$<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized;-Wno-maybe-uninitialized>")
 endif()
 
 if(CMAKE_CUDA_COMPILER_LOADED)
@@ -54,9 +58,10 @@ endif()
 
 file(GLOB host_sources CONFIGURE_DEPENDS csrc/host/*.cpp)
 pybind11_add_module(_C NO_EXTRAS csrc/module.cpp csrc/schemas.cpp ${host_sources})
-target_link_libraries(_C PRIVATE ${TORCH_DIR}/lib/libtorch_cpu.so ${CMAKE_DL_LIBS})
+target_link_libraries(_C PRIVATE ${TORCH_DIR}/lib/libtorch_cpu${CMAKE_SHARED_LIBRARY_SUFFIX} ${CMAKE_DL_LIBS})
 set_property(SOURCE csrc/module.cpp PROPERTY COMPILE_DEFINITIONS
   ADAMIX_TORCH_VERSION="${TORCH_VERSION}"
   ADAMIX_CUDA_VERSION="${CMAKE_CUDA_COMPILER_VERSION}"
-  ADAMIX_CUDA_ARCHITECTURES="${ADAMIX_CUDA_ARCHITECTURES}")
+  ADAMIX_CUDA_ARCHITECTURES="${ADAMIX_CUDA_ARCHITECTURES}"
+  ADAMIX_NO_CUDA_REASON="${ADAMIX_NO_CUDA_REASON}")
 install(TARGETS _C DESTINATION adamix_ext)

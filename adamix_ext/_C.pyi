@@ -2,6 +2,7 @@ import numpy as np
 
 cuda_version: str
 cuda_architectures: str
+no_cuda_reason: str
 torch_version: str
 
 def instruction_sets() -> list[str]: ...

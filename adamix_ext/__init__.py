@@ -5,6 +5,7 @@ import pkgutil
 # In a source checkout this folder shadows the installed package, which has the binaries.
 __path__ = pkgutil.extend_path(__path__, __name__)
 
+from adamix_ext import backends as backends
 from adamix_ext.ops.cutmix import cutmix
 from adamix_ext.ops.fold_weights import fold_weights
 from adamix_ext.ops.keys import new_key

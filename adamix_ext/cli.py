@@ -14,8 +14,8 @@ import torch
 import typer
 from rich.console import Console
 
-from adamix_ext import self_check
-from adamix_ext.binaries import build_facts, cuda_problems
+from adamix_ext import backends, self_check
+from adamix_ext.binaries import build_facts
 from adamix_ext.errors import UserError
 from adamix_ext.noisy.config import NoisyConfig
 from adamix_ext.runs.options import (
@@ -103,11 +103,12 @@ def info(
         typer.Option("--check", help="Run every op on each device against the reference."),
     ] = False,
 ) -> None:
-    """Print what was built, what is in use, and what keeps a GPU from running the kernels."""
+    """Print what was built, and for each device whether the kernels serve it, or why not."""
     for name, fact in ({"adamix-ext": version("adamix-ext")} | build_facts()).items():
         print(f"{name}: {fact}")
-    for problem in cuda_problems():
-        print(f"problem: {problem}")
+    for device in backends.devices():
+        kind = f" ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else ""
+        print(f"back end on {device}{kind}: {backends.describe(device)}")
     if check and not self_check.run():
         raise typer.Exit(1)
 

@@ -47,18 +47,3 @@ def may_overlap_itself(x: Tensor) -> bool:
             return x.numel() > 0
         covered += (size - 1) * stride
     return False
-
-
-def copy_into(out: Tensor, result: Tensor) -> Tensor:
-    """The `out=` form of an op, with the kernels' refusals."""
-    if result.shape != out.shape or result.dtype != out.dtype:
-        raise ValueError(
-            f"adamix: out must be {result.dtype} of shape {tuple(result.shape)}, "
-            f"got {out.dtype} of shape {tuple(out.shape)}"
-        )
-    if may_overlap_itself(out):
-        raise ValueError(
-            "adamix: out must not be an expanded view, or one whose elements share memory, "
-            f"got strides {out.stride()} for shape {tuple(out.shape)}"
-        )
-    return out.copy_(result)

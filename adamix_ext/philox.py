@@ -34,19 +34,25 @@ def uniform(word: Tensor) -> Tensor:
     return ((word >> 9).float() + 0.5) * 2.0**-23
 
 
+def _widened(x: Tensor) -> Tensor:
+    """Apple's GPUs, and many of Intel's, have no float64."""
+    return x.double() if x.is_cpu or x.is_cuda else x.float()
+
+
 def normals(words: Words) -> Tensor:
-    """Four float64 normals for each counter, along a new last axis."""
+    """Four normals for each counter, along a new last axis."""
     a, b, c, d = words
-    radius = (
-        -2 * (((torch.stack((a, c), -1) >> 1).float() + 0.5) * 2.0**-31).double().log()
-    ).sqrt()
-    angle = torch.stack((b, d), -1).double() * (2 * math.pi * 2.0**-32)
+    below_one = ((torch.stack((a, c), -1) >> 1).float() + 0.5) * 2.0**-31
+    radius = (-2 * _widened(below_one).log()).sqrt()
+    angle = _widened(torch.stack((b, d), -1)) * (2 * math.pi * 2.0**-32)
     return torch.stack((radius * angle.cos(), radius * angle.sin()), -1).flatten(-2)
 
 
 def permutation(n: int, key: Tensor) -> Tensor:
     """The keyed Feistel network of csrc/common/permutation.h, at every place below `n`."""
-    bits = max((n - 1).bit_length(), 4)
+    bits = 4
+    while n > 1 << bits:  # a symbolic size has no bit_length
+        bits += 1
     low_bits, high_bits = bits // 2, bits - bits // 2
     keys = draw(key, PERMUTATION, key.new_zeros(()))
 
@@ -64,7 +70,7 @@ def permutation(n: int, key: Tensor) -> Tensor:
     values = high << low_bits | low
     for _ in range(bits):
         values = torch.where(values >= n, values[values], values)
-    swap = (keys[0] ^ keys[3] >> 31) & int(n > 1 and n % 2)
+    swap = (keys[0] ^ keys[3] >> 31) & (n % 2 if n > 1 else 0)
     return values[torch.where(places < 2, places ^ swap, places)[:n]]
 
 
@@ -73,7 +79,7 @@ def scaled_log_gamma(alpha: Tensor, key: Tensor, rows: Tensor, columns: int) -> 
     # Over 95% of attempts are accepted, so all of these fail in one draw of 10^10.
     attempts = torch.arange(8, device=key.device)[:, None, None]
     words = draw(key, DIRICHLET, rows[:, None], torch.arange(columns, device=key.device), attempts)
-    d = (torch.where(alpha < 1, alpha + 1, alpha) - 1 / 3).double()
+    d = _widened(torch.where(alpha < 1, alpha + 1, alpha) - 1 / 3)
     t = (normals(words)[..., 0] / (3 * d.sqrt())).clamp(min=-0.999999)
     log_root, square = (1 + t).float().log(), t.square()
     remainder = torch.where(

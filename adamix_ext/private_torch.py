@@ -1,17 +1,44 @@
 """All that this package uses of PyTorch's private API."""
 
+import pkgutil
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from operator import attrgetter
 from typing import Any
 
 import torch
 from torch import nn
 from torch.autograd import forward_ad
 
-any_requires_grad = torch._C._any_requires_grad
-functorch_is_active = torch._C._are_functorch_transforms_active
-assert_async = torch._assert_async
+
+def _find(path: str, owner: object = None) -> Any:
+    """So that a torch without a name fails at import, and not in the middle of a run."""
+    try:
+        return pkgutil.resolve_name(path) if owner is None else attrgetter(path)(owner)
+    except (AttributeError, ImportError):
+        raise ImportError(
+            f"adamix: torch {torch.__version__} lacks {path}, which this release needs. It is "
+            "tested with torch 2.11 to 2.14: install one of those, or a newer adamix-ext"
+        ) from None
+
+
+any_requires_grad = _find("torch._C:_any_requires_grad")
+functorch_is_active = _find("torch._C:_are_functorch_transforms_active")
+assert_async = _find("torch:_assert_async")
+add_to_each_ = _find("torch:_foreach_add_")
+tree_flatten = _find("torch.utils._pytree:tree_flatten")
+tree_unflatten = _find("torch.utils._pytree:tree_unflatten")
+_graph_task_id = _find("torch._C:_current_graph_task_id")
+_new_shared_storage = _find("torch:UntypedStorage._new_shared")
+_config_entries = _find("torch.compiler.config:_config")
+# To be called during a backward pass.
+when_backward_ends = _find("torch.autograd:Variable._execution_engine.queue_callback")
+# These are read or set later.
+_find("torch.autograd.forward_ad:_current_level")
+_find("torch:ops.aten.relu.default._schema")
+for _name in "_compiled_call_impl", "_forward_hooks", "_forward_pre_hooks", "_apply":
+    _find(_name, nn.Module())
 
 
 def forward_ad_is_active() -> bool:
@@ -19,18 +46,18 @@ def forward_ad_is_active() -> bool:
 
 
 def in_backward_pass() -> bool:
-    return torch._C._current_graph_task_id() != -1
+    return _graph_task_id() != -1
 
 
 def argument_names(op: Any) -> list[str]:
     return [argument.name for argument in op._schema.arguments]
 
 
-def extend_compile_cache_tag(tag: str) -> None:
+def replace_in_compile_cache_tag(old: str, new: str) -> None:
     config: Any = torch.compiler.config
-    config.cache_key_tag += tag
+    config.cache_key_tag = config.cache_key_tag.replace(old, "") + new
     # A value that is set holds for this thread alone; other threads get the default.
-    config._config["cache_key_tag"].default = config.cache_key_tag
+    _config_entries["cache_key_tag"].default = config.cache_key_tag
 
 
 def is_compiled(module: nn.Module) -> bool:
@@ -53,11 +80,6 @@ def hooked(module: nn.Module, hook: Callable[..., Any], before: bool = False) ->
         setattr(module, name, others or OrderedDict())
 
 
-def when_backward_ends(callback: Callable[[], None]) -> None:
-    """To be called during a backward pass."""
-    torch.autograd.Variable._execution_engine.queue_callback(callback)
-
-
 def shared_bytes(count: int) -> torch.Tensor:
     """Uninitialised uint8 that another process can map, where share_memory_() would copy."""
-    return torch.empty(0, dtype=torch.uint8).set_(torch.UntypedStorage._new_shared(count))
+    return torch.empty(0, dtype=torch.uint8).set_(_new_shared_storage(count))

@@ -1,4 +1,7 @@
-"""Each op in plain PyTorch: its definition, and what runs under torch.func and forward-mode AD."""
+"""Each op in plain PyTorch: its definition, and the back end wherever the kernels can't serve.
+
+These take their arguments on trust. The public ops check them first.
+"""
 
 import math
 
@@ -9,11 +12,11 @@ from torch import Tensor
 from adamix_ext import philox
 from adamix_ext.layout import (
     accumulation_type,
-    copy_into,
     in_layout_of,
     is_channels_last,
     to_channels_last,
 )
+from adamix_ext.ops.checks import expect_out
 from adamix_ext.ops.keys import new_key
 
 
@@ -21,20 +24,20 @@ def _rounded(values: Tensor, dtype: torch.dtype) -> Tensor:
     return (values.round().clamp(0, 255) if dtype == torch.uint8 else values).to(dtype)
 
 
-def _sources(x: Tensor, index: Tensor, weights: Tensor) -> Tensor:
-    """x[index], with the kernels' refusal of a negative index or of mismatched weights."""
-    if index.dim() != 2 or weights.shape != index.shape:
-        raise ValueError(
-            "adamix: index and weights must both have shape (B, k), "
-            f"got {tuple(index.shape)} and {tuple(weights.shape)}"
-        )
+def written_into(out: Tensor, result: Tensor) -> Tensor:
+    expect_out(out, result)
+    return out.copy_(result)
+
+
+def _sources(x: Tensor, index: Tensor) -> Tensor:
+    """x[index], but for a negative index, which this refuses."""
     return x.index_select(0, index.flatten()).unflatten(0, index.shape)
 
 
 def mix(x: Tensor, index: Tensor, weights: Tensor, *, out: Tensor | None = None) -> Tensor:
     if out is not None:
-        return copy_into(out, mix(x, index, weights))
-    sources = _sources(x, index, weights).to(accumulation_type(x.dtype))
+        return written_into(out, mix(x, index, weights))
+    sources = _sources(x, index).to(accumulation_type(x.dtype))
     factors = weights.to(sources.dtype).reshape(*index.shape, *[1] * (x.dim() - 1))
     # Only where it matters, so that the gradient of a weight of 0 stays what it is.
     terms = (factors * sources).masked_fill((factors == 0) & ~sources.isfinite(), 0)
@@ -44,11 +47,6 @@ def mix(x: Tensor, index: Tensor, weights: Tensor, *, out: Tensor | None = None)
 def _inside(boxes: Tensor, shape: torch.Size) -> tuple[Tensor, Tensor]:
     """What lies in its row's box, and which rows have one. Both broadcast to `shape`."""
     axes = boxes.size(1) // 2
-    if boxes.size(1) not in (2, 4, 6) or len(shape) <= axes:
-        raise ValueError(
-            "adamix: boxes must have 2, 4 or 6 columns, two for each trailing axis that they cut, "
-            f"got shape {tuple(boxes.shape)} for {tuple(shape)}"
-        )
     corners = boxes.T.reshape(2, axes, boxes.size(0), *[1] * (len(shape) - 1))
     inside = boxed = corners.new_ones((), dtype=torch.bool)
     for axis, (start, end) in enumerate(corners.unbind(1), -axes):
@@ -62,9 +60,9 @@ def cutmix(
     x: Tensor, index: Tensor, weights: Tensor, boxes: Tensor, *, out: Tensor | None = None
 ) -> Tensor:
     if out is not None:
-        return copy_into(out, cutmix(x, index, weights, boxes))
+        return written_into(out, cutmix(x, index, weights, boxes))
     inside, boxed = _inside(boxes, x.shape)
-    own, partner = _sources(x, index, weights).unbind(1)
+    own, partner = _sources(x, index).unbind(1)
     return in_layout_of(
         torch.where(inside, partner, torch.where(boxed, own, mix(x, index, weights))), x
     )
@@ -78,7 +76,7 @@ def terms(
     if boxes is not None:
         inside, boxed = _inside(boxes, x.shape)
         shares = torch.where(boxed[:, None], torch.stack((~inside, inside), 1), shares)
-    return _sources(x, index, weights), shares
+    return _sources(x, index), shares
 
 
 def soft_labels(
@@ -105,11 +103,6 @@ def _divided(total: Tensor, count: Tensor) -> Tensor:
 
 
 def soft_cross_entropy(logits: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
-    if target.shape != logits.shape:
-        raise ValueError(
-            f"adamix: the soft labels must have the logits' shape {tuple(logits.shape)}, "
-            f"got {tuple(target.shape)}"
-        )
     mass = target.to(accumulation_type(logits.dtype))
     # A row with no mass at all may have any logits, as padding does.
     idle = (mass == 0).all(1, keepdim=True) & ~logits.amax(1, keepdim=True).isfinite()
@@ -141,7 +134,7 @@ def mix_cross_entropy(
             return soft
         return soft * class_weight.to(soft.dtype)[(..., *[None] * (labels.dim() - 1))]
 
-    if reduction != "mean":
+    if reduction != "mean" or not smoothing:
         return soft_cross_entropy(logits, mass(smoothing), reduction)
     return _divided(soft_cross_entropy(logits, mass(smoothing), "sum"), mass(0).sum())
 
@@ -175,7 +168,8 @@ def noisy_copies(
 
 def sample_gamma(logits: Tensor, key: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
     key = new_key(logits.device) if key is None else key
-    alpha, delta, _ = logits.to(accumulation_type(logits.dtype)).softmax(1).unbind(1)
+    shares = logits.to(accumulation_type(logits.dtype)).softmax(1)
+    alpha, delta = shares[:, 0].clone(), shares[:, 1].clone()
     rows = torch.arange(logits.size(0), device=logits.device)
     return alpha + delta * philox.uniform(philox.draw(key, philox.GAMMA, rows)[0]), alpha, delta
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 import adamix_ext
-from adamix_ext import binaries, reference
+from adamix_ext import backends, binaries, reference
 
 _TOLERANCES = {torch.float32: 1e-4, torch.float64: 1e-5, torch.float16: 2e-3, torch.bfloat16: 2e-2}
 
@@ -76,6 +76,8 @@ def failures(device: str) -> dict[str, set[str]]:
     """The ops that fail on `device`, by what is wrong."""
     found = defaultdict(set)
     for dtype, tolerance in _TOLERANCES.items():
+        if dtype == torch.float64 and torch.device(device).type not in ("cpu", "cuda"):
+            continue
         leaves: list[Tensor] = []
         exact_leaves: list[Tensor] = []
         calls = _calls(device, dtype, leaves)
@@ -97,6 +99,8 @@ def failures(device: str) -> dict[str, set[str]]:
 
 
 def _remedy(device: str) -> str:
+    if not backends.has_kernels(torch.device(device)):
+        return "PyTorch's own ops disagree there with the CPU's; try another release of torch"
     if device != "cpu":
         architecture = "{}.{}".format(*torch.cuda.get_device_capability(device))
         return f"Set TORCH_CUDA_ARCH_LIST={architecture}, and {binaries.REINSTALL}"
@@ -108,7 +112,7 @@ def _remedy(device: str) -> str:
 def run() -> bool:
     """Prints a line for each device and each fault. Returns whether all is well."""
     passed = True
-    for device in "cpu", *(f"cuda:{i}" for i in range(torch.cuda.device_count())):
+    for device in map(str, backends.devices()):
         try:
             found = failures(device)
         except RuntimeError as error:

@@ -1,32 +1,16 @@
-# Enables CUDA where there are nvcc and a CUDA build of torch, with or without a GPU.
+# Enables CUDA where build_tools/toolchain.py finds a usable nvcc, with or without a GPU.
 set(ADAMIX_CUDA AUTO CACHE STRING "Build the CUDA kernels: AUTO, ON or OFF")
-find_program(nvcc nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATH_SUFFIXES bin NO_CMAKE_SYSTEM_PATH NO_CACHE)
-if(ADAMIX_CUDA STREQUAL OFF)
-  return()
-elseif(NOT nvcc OR NOT EXISTS ${TORCH_DIR}/lib/libtorch_cuda.so)
-  if(ADAMIX_CUDA STREQUAL ON)
-    message(FATAL_ERROR "ADAMIX_CUDA=ON needs nvcc on the PATH and a CUDA build of torch")
-  endif()
-  message(STATUS "No nvcc, or torch has no CUDA: building the CPU kernels alone")
+execute_process(
+  COMMAND ${CMAKE_COMMAND} -E env ADAMIX_CUDA=${ADAMIX_CUDA}
+          ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/build_tools/toolchain.py ${TORCH_DIR}
+  OUTPUT_VARIABLE choice OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+list(POP_FRONT choice nvcc ADAMIX_CUDA_ARCHITECTURES ADAMIX_NO_CUDA_REASON)
+if(NOT nvcc)
+  message(STATUS "Building the CPU kernels alone: ${ADAMIX_NO_CUDA_REASON}")
   return()
 endif()
 
-set(wanted "$ENV{TORCH_CUDA_ARCH_LIST}")
-if(NOT wanted)
-  # Turing to Blackwell, as far as this nvcc goes. 8.0 also runs on 8.6 and 8.9, and its PTX on
-  # any later GPU that has no image, such as 11.0.
-  execute_process(COMMAND ${nvcc} --list-gpu-arch OUTPUT_VARIABLE known COMMAND_ERROR_IS_FATAL ANY)
-  set(wanted "7.5 8.0+PTX")
-  foreach(major 9 10 12)
-    if(known MATCHES "compute_${major}0\n")
-      string(APPEND wanted " ${major}.0")
-    endif()
-  endforeach()
-  string(APPEND wanted "+PTX")
-endif()
-
-string(REGEX MATCHALL "[^ ;,]+" wanted "${wanted}")
-list(JOIN wanted " " ADAMIX_CUDA_ARCHITECTURES)
+string(REPLACE " " ";" wanted "${ADAMIX_CUDA_ARCHITECTURES}")
 set(CMAKE_CUDA_ARCHITECTURES "")
 foreach(architecture ${wanted})
   if(NOT architecture MATCHES "^([0-9]+)\\.([0-9][af]?)(\\+PTX)?$")
@@ -39,6 +23,11 @@ foreach(architecture ${wanted})
 endforeach()
 
 set(CMAKE_CUDA_COMPILER ${nvcc} CACHE FILEPATH "")
+# NVIDIA's wheels keep the runtime in lib, and nvcc looks for it in lib64.
+cmake_path(SET runtime NORMALIZE ${nvcc}/../../lib)
+if(EXISTS ${runtime}/libcudart_static.a)
+  set(ENV{CUDAFLAGS} "$ENV{CUDAFLAGS} \"-L${runtime}\"")
+endif()
 set(CMAKE_CUDA_STANDARD 20)
 set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
 enable_language(CUDA)

@@ -36,6 +36,7 @@ void split_colours(const Bytes& pixels, Bytes& planes) {
 PYBIND11_MODULE(_C, m) {
   m.attr("cuda_version") = ADAMIX_CUDA_VERSION;
   m.attr("cuda_architectures") = ADAMIX_CUDA_ARCHITECTURES;
+  m.attr("no_cuda_reason") = ADAMIX_NO_CUDA_REASON;
   m.attr("torch_version") = ADAMIX_TORCH_VERSION;
   m.def("instruction_sets", &instruction_sets);
   m.def("split_colours", &split_colours, pybind11::arg().noconvert(), pybind11::arg().noconvert());

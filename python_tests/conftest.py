@@ -5,7 +5,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from adamix_ext import _C, binaries
+from adamix_ext import _C, backends, binaries
 
 settings.register_profile(
     "seeded",
@@ -42,12 +42,19 @@ def emulator(pytestconfig):
     return cuda_emulator.build(pytestconfig.cache.mkdir("cuda_emulator"))
 
 
-@pytest.fixture(params=[*_C.instruction_sets(), "emulated", CUDA])
+@pytest.fixture(params=[*_C.instruction_sets(), "emulated", "reference", CUDA])
 def backend(request):
-    """A device, once for each kernel library that can run here."""
+    """A device, once for each kernel library that can run here, and once for the reference."""
     if request.param == "emulated":
         _C.load_cpu_kernels(request.getfixturevalue("emulator"))
-    elif request.param != "cuda":
+    elif request.param in _C.instruction_sets():
         _C.load_cpu_kernels(binaries.kernel_library(request.param))
-    yield "cuda" if request.param == "cuda" else "cpu"
+    with backends.use("reference" if request.param == "reference" else "kernels"):
+        yield "cuda" if request.param == "cuda" else "cpu"
     _C.load_cpu_kernels(binaries.kernel_library(binaries.INSTRUCTION_SET))
+
+
+@pytest.fixture(params=["kernels", "reference"])
+def either_backend(request):
+    with backends.use(request.param):
+        yield request.param

@@ -1,9 +1,9 @@
 import importlib.metadata
 import os
 import re
+import runpy
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
 
@@ -12,8 +12,7 @@ import torch
 from typer.testing import CliRunner
 
 import adamix_ext
-from adamix_ext import _C, binaries, cli, reference, self_check
-from adamix_ext.ops import routing
+from adamix_ext import _C, binaries, cli, private_torch, reference, self_check
 
 
 def python(*arguments, **variables):
@@ -49,6 +48,7 @@ def test_info_tells_what_is_in_use():
     assert f"adamix-ext: {importlib.metadata.version('adamix-ext')}" in text
     assert f"torch: {torch.__version__}" in text
     assert "CPU instruction set: baseline" in text
+    assert "back end on cpu: the kernels" in text
     assert (_C.cuda_architectures or "not built") in text
 
 
@@ -82,29 +82,15 @@ def test_the_check_names_a_broken_op_and_fails(monkeypatch, broken, advice):
 
 
 @pytest.mark.parametrize(
-    ("built", "driver", "gpu", "advice"),
-    [
-        ("7.5 8.0+PTX 9.0 10.0 12.0+PTX", (13, 0), (11, 0), ""),
-        ("8.0", (13, 1), (8, 9), ""),
-        ("9.0", (12, 8), (9, 0), "driver supports 12.8. Update the driver; or set CUDA_HOME"),
-        ("8.0 12.0+PTX", (13, 0), (11, 0), "TORCH_CUDA_ARCH_LIST=11.0"),
-        ("", (13, 0), (9, 0), "not built. Put nvcc on the PATH"),
-    ],
+    ("owner", "name"), [("torch._C", "_current_graph_task_id"), ("torch.nn.Module", "_apply")]
 )
-def test_info_tells_why_a_gpu_cannot_run_the_kernels(monkeypatch, built, driver, gpu, advice):
-    monkeypatch.setattr(_C, "cuda_architectures", built)
-    monkeypatch.setattr(_C, "cuda_version", "13.0.88")
-    monkeypatch.setattr(binaries, "_driver_version", lambda: driver)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: gpu)
-    problems = binaries.cuda_problems()
-    assert [advice in problem for problem in problems] == [True] * bool(advice)
+def test_a_torch_that_lacks_a_private_name_is_refused_by_name(monkeypatch, owner, name):
+    monkeypatch.delattr(f"{owner}.{name}")
+    with pytest.raises(ImportError, match=f"adamix: torch .* lacks .*{name}.* 2.11 to"):
+        runpy.run_path(private_torch.__file__)
 
 
-def test_the_compile_cache_follows_the_source_in_every_thread():
-    with ThreadPoolExecutor() as pool:
-        tags = [torch.compiler.config.cache_key_tag]
-        tags.append(pool.submit(lambda: torch.compiler.config.cache_key_tag).result())
-    assert all(tag.endswith(routing._source_digest()) for tag in tags)
-    with mock.patch.object(Path, "read_bytes", lambda path: path.name.encode()):
-        assert routing._source_digest() not in tags[0]
+def test_private_torch_api_is_in_one_file():
+    files = set(Path(adamix_ext.__file__).parent.rglob("*.py")) - {Path(private_torch.__file__)}
+    private = re.compile(r"\btorch(?:\.\w+)*(?:\.| import )_[a-zA-Z]\w*")
+    assert [name for file in files for name in private.findall(file.read_text())] == []

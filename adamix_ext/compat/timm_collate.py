@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import default_collate, get_worker_info
 
-from adamix_ext import _C
+from adamix_ext import backends, binaries
 from adamix_ext.compat.errors import FailedAssertion
 from adamix_ext.compat.timm import Mixup
 from adamix_ext.private_torch import shared_bytes
@@ -43,6 +43,7 @@ def _stack(samples: list[Any]) -> Tensor:
         stacked = shared_bytes(math.prod(shape)).view(shape)
     else:
         stacked = torch.empty(shape, dtype=torch.uint8)
+    has_kernels = backends.has_kernels(stacked.device)
     for image, place in zip(images, stacked.numpy(), strict=True):
         if image.dtype != np.uint8:
             raise ValueError(
@@ -54,8 +55,9 @@ def _stack(samples: list[Any]) -> Tensor:
                 f"adamix: the images must have one size, got {shape[1:]} and {image.shape}"
             )
         # As timm's transforms leave a picture: PIL's pixels, viewed with the channels first.
-        if image.ndim == 3 and len(image) == 3 and image.strides == (1, 3 * image.shape[2], 3):
-            _C.split_colours(image.transpose(1, 2, 0), place)
+        is_rgb = image.ndim == 3 and len(image) == 3
+        if has_kernels and is_rgb and image.strides == (1, 3 * image.shape[2], 3):
+            binaries.split_colours(image.transpose(1, 2, 0), place)
         else:
             place[...] = image
     return stacked

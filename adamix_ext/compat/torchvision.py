@@ -12,13 +12,13 @@ import numpy as np
 import PIL.Image
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_flatten, tree_unflatten
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from adamix_ext import noisy_copies, sample_plan
 from adamix_ext.compat.host_plan import mixed_labels, two_row_plan
 from adamix_ext.nn import Plan
+from adamix_ext.private_torch import tree_flatten, tree_unflatten
 
 __all__ = ["CutMix", "GaussianNoise", "MixUp"]
 

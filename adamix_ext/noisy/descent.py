@@ -13,6 +13,7 @@ from adamix_ext.nn.ridge import Criterion
 from adamix_ext.nn.streams import substream
 from adamix_ext.noisy.models import Linear, Mlp
 from adamix_ext.noisy.problem import Problem
+from adamix_ext.private_torch import add_to_each_
 
 # (x, row ids, epoch, first copy, count) -> (count · rows, m)
 MakeCopies = Callable[[Tensor, Tensor, int, int, int], Tensor]
@@ -71,10 +72,10 @@ class Descent:
         pieces = (self.model.half_gradients(x, y) for x, y in self._pieces(rows, blocks, epoch))
         totals = next(pieces)
         for piece in pieces:
-            torch._foreach_add_(totals, piece)
+            add_to_each_(totals, piece)
         if self.penalty:
             self.model.parameters[0].mul_(1 - 2 * self.lr * self.penalty)
-        torch._foreach_add_(self.model.parameters, totals, alpha=-2 * self.lr / count)
+        add_to_each_(self.model.parameters, totals, alpha=-2 * self.lr / count)
 
     def _pieces(self, rows: Tensor, blocks: range, epoch: int) -> Iterator[tuple[Tensor, Tensor]]:
         for part in rows.split(self.piece_rows) if len(rows) > self.piece_rows else (rows,):

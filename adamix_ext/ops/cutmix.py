@@ -5,7 +5,7 @@ from torch import Tensor
 
 from adamix_ext import reference
 from adamix_ext.layout import empty_rows, is_channels_last
-from adamix_ext.ops import routing
+from adamix_ext.ops import checks, routing
 from adamix_ext.ops.mix import fake_forward
 
 _ARGUMENTS = "Tensor x, Tensor index, Tensor weights, Tensor boxes"
@@ -33,7 +33,9 @@ def cutmix(
     """
     if out is not None:
         return routing.write_into(out, cutmix, _forward_into, x, index, weights, boxes)
-    if routing.transformed() or routing.needs_grad(weights):
+    if routing.needs_reference(x) or routing.needs_grad(weights):
+        checks.expect_dtype("x", x, checks.DATA)
+        checks.expect_plan("x", x, index, weights, boxes)
         routing.refuse_uint8_gradient(x, "weights", weights)
         return reference.cutmix(x, index, weights, boxes)
     return (_CutMix.apply if routing.needs_grad(x) else _forward)(x, index, weights, boxes)

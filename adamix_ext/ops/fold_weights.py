@@ -5,7 +5,7 @@ from torch import Tensor
 
 from adamix_ext import reference
 from adamix_ext.layout import accumulation_type
-from adamix_ext.ops import routing
+from adamix_ext.ops import checks, routing
 
 
 @routing.public_op("fold_weights(Tensor gammas) -> Tensor")
@@ -17,7 +17,9 @@ def fold_weights(gammas: Tensor) -> Tensor:
     Args:
         gammas: (B, k - 1); it gets a gradient.
     """
-    if routing.transformed():
+    if routing.needs_reference(gammas):
+        checks.expect_dtype("gammas", gammas, checks.FLOATING)
+        checks.expect_axes("gammas", gammas, "B", "k - 1")
         return reference.fold_weights(gammas)
     return (_FoldWeights.apply if routing.needs_grad(gammas) else _forward)(gammas)
 

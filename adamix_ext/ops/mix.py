@@ -5,7 +5,7 @@ from torch import Tensor
 
 from adamix_ext import reference
 from adamix_ext.layout import accumulation_type, empty_rows, is_channels_last
-from adamix_ext.ops import routing
+from adamix_ext.ops import checks, routing
 
 
 @routing.public_op(
@@ -23,7 +23,9 @@ def mix(x: Tensor, index: Tensor, weights: Tensor, *, out: Tensor | None = None)
     """
     if out is not None:
         return routing.write_into(out, mix, _forward_into, x, index, weights)
-    if routing.transformed():
+    if routing.needs_reference(x):
+        checks.expect_dtype("x", x, checks.DATA)
+        checks.expect_plan("x", x, index, weights)
         routing.refuse_uint8_gradient(x, "weights", weights)
         return reference.mix(x, index, weights)
     if routing.needs_grad(x, weights):
@@ -36,15 +38,16 @@ class _Mix(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, index: Tensor, weights: Tensor) -> Tensor:
         out = _forward(x, index, weights)
-        ctx.save_for_backward(x if ctx.needs_input_grad[2] else None, index, weights)
+        _to_x, _to_index, to_weights = ctx.needs_input_grad
+        ctx.save_for_backward(x if to_weights else None, index, weights)
         ctx.x_layout = x.size(0), is_channels_last(x)
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, None, Tensor | None]:
         x, index, weights = ctx.saved_tensors
-        to_x, _, to_weights = ctx.needs_input_grad[:3]
-        if routing.transformed():
+        to_x, _to_index, to_weights = ctx.needs_input_grad
+        if routing.in_function_transform():
             x = x if to_weights else empty_rows(grad, *ctx.x_layout).zero_()
             grad_x, grad_weights = routing.reference_gradients(
                 lambda x, weights: reference.mix(x, index, weights), grad, x, weights

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from adamix_ext import reference
 from adamix_ext.layout import accumulation_type, empty_scores
-from adamix_ext.ops import routing
+from adamix_ext.ops import checks, routing
 from adamix_ext.ops.soft_labels import fake_grad_weights, sum_positions
 
 # As in csrc/common/mix_cross_entropy.h.
@@ -47,7 +47,20 @@ def mix_cross_entropy(
     if reduction not in REDUCTIONS[:3]:
         raise ValueError(f"adamix: reduction must be one of {REDUCTIONS[:3]}, got {reduction!r}")
     tensors = logits, labels, index, weights
-    if routing.transformed() or (class_weight is not None and routing.needs_grad(class_weight)):
+    if routing.needs_reference(logits) or (
+        class_weight is not None and routing.needs_grad(class_weight)
+    ):
+        checks.expect_logits(logits)
+        checks.expect_one_device(
+            {"logits": logits, "labels": labels, "class_weight": class_weight}.items()
+        )
+        classes = logits.size(1)
+        checks.expect_targets(labels, index, weights, boxes, classes, smoothing, ignore_index)
+        checks.expect_shape("logits", logits, (index.size(0), classes, *labels.shape[1:]))
+        if class_weight is not None:
+            checks.expect_dtype("class_weight", class_weight, checks.FLOATING)
+            shape = logits.shape[:2] if class_weight.dim() == 2 else (classes,)
+            checks.expect_shape("class_weight", class_weight, shape)
         options = smoothing, ignore_index, reduction
         return reference.mix_cross_entropy(*tensors, *options, class_weight, boxes)
     inputs = *tensors, boxes, class_weight, smoothing, ignore_index, REDUCTIONS.index(reduction)

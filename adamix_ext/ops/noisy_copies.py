@@ -6,7 +6,7 @@ from torch import Tensor
 
 from adamix_ext import reference
 from adamix_ext.layout import accumulation_type, empty_rows, in_layout_of, is_channels_last
-from adamix_ext.ops import routing
+from adamix_ext.ops import checks, routing
 from adamix_ext.ops.keys import new_key
 
 _OPTIONS = (
@@ -52,12 +52,13 @@ def noisy_copies(
         key = new_key(x.device)
     if clip is not None and len(clip) != 2:
         raise ValueError(f"adamix: clip must be (low, high), got {clip}")
-    if routing.transformed():
+    part = _Part(copies, key, original, first_copy, row_ids)
+    if routing.needs_reference(x):
+        _check(x, std, part, mean, clip or _UNCLIPPED)
         routing.refuse_uint8_gradient(x, "std", std)
         return reference.noisy_copies(
             x, copies, std, key, original, first_copy, row_ids, mean=mean, clip=clip
         )
-    part = _Part(copies, key, original, first_copy, row_ids)
     if not routing.needs_grad(x, std):
         return _draw(x, std, part, mean, clip or _UNCLIPPED)
     routing.refuse_uint8_gradient(x, "std", std)
@@ -76,6 +77,36 @@ class _Part(NamedTuple):
     original: bool
     first_copy: int
     row_ids: Tensor | None
+
+
+def _check(
+    x: Tensor, std: float | Tensor, part: _Part, mean: float, clip: tuple[float, float]
+) -> None:
+    copies, key, _original, first_copy, row_ids = part
+    checks.expect_dtype("x", x, checks.DATA)
+    checks.expect_axes("x", x, "N", "...")
+    checks.expect_one_device({"x": x, "std": std, "key": key, "row_ids": row_ids}.items())
+    if isinstance(std, Tensor):
+        checks.expect_dtype("std", std, checks.FLOATING)
+        sizes = zip(reversed(std.shape), reversed(x.shape), strict=False)
+        if std.dim() > x.dim() or any(own != 1 and own != size for own, size in sizes):
+            checks.fail(
+                f"std must broadcast over a row of x, {tuple(x.shape[1:])}, got shape "
+                f"{tuple(std.shape)}. A std for each sample has the rank of x, as "
+                f"({x.size(0)}, 1, ...) has"
+            )
+    elif not 0 <= std < math.inf:
+        checks.fail(f"std must be finite and at least 0, got {std}")
+    if not math.isfinite(mean):
+        checks.fail(f"mean must be finite, got {mean}")
+    if not clip[0] <= clip[1]:
+        checks.fail(f"clip must be (low, high) with low <= high, got {tuple(clip)}")
+    checks.expect_between("copies", copies, 0, 2**32, "[0, 2^32]")
+    checks.expect_between("first_copy", first_copy, 0, 2**32 - copies, "[0, 2^32 - copies]")
+    checks.expect_key(key)
+    if row_ids is not None:
+        checks.expect_indices("row_ids", row_ids, 2**56, "the ids that a key covers")
+        checks.expect_shape("row_ids", row_ids, x.shape[:1])
 
 
 def _draw(

@@ -1,21 +1,20 @@
 """Decides what serves a call: the bare kernel, its autograd Function, or the reference."""
 
 import functools
-import hashlib
 import re
-from collections.abc import Callable, Iterable
-from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Callable
+from typing import Any, NoReturn, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
-import adamix_ext.binaries  # noqa: F401  (defines the private ops)
-from adamix_ext import private_torch
-from adamix_ext.layout import copy_into
+from adamix_ext import binaries, private_torch
+from adamix_ext.backends import has_kernels
+from adamix_ext.ops.checks import expect_one_device
 from adamix_ext.private_torch import any_requires_grad, functorch_is_active
+from adamix_ext.reference import written_into
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -28,27 +27,19 @@ _NAMES = {"std_tensor": "std", "into": "out"}
 _FAILED_ALLOCATION = re.compile(r"adamix: cannot allocate (\d+) bytes on (\S+)")
 
 
-def _source_digest() -> str:
-    package = Path(__file__).parents[1]
-    files = sorted([*package.glob("*.py"), *package.glob("ops/*.py")])
-    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:16]
-
-
-# torch.compile's disk cache knows an op by its name, but stores what its body was traced into.
-private_torch.extend_compile_cache_tag(f"adamix-{_source_digest()}")
-
-
 def kernel(name: str, fake: Callable[..., Any], lead: str | None = None) -> Callable[..., Any]:
     """Gives the private op `name` its fake kernel, and returns a function that calls the op.
 
     Args:
         lead: the argument whose device the others must share; by default the first tensor.
     """
+    if not binaries.BUILT:
+        return _no_kernel
     op = getattr(torch.ops.adamix, name).default
     names = [_NAMES.get(name, name) for name in private_torch.argument_names(op)]
 
     def checked_fake(*arguments: Any) -> Any:
-        _expect_one_device(zip(names, arguments, strict=True), lead)
+        expect_one_device(zip(names, arguments, strict=True), lead)
         return fake(*arguments)
 
     def call(*arguments: Any) -> Any:
@@ -64,14 +55,8 @@ def kernel(name: str, fake: Callable[..., Any], lead: str | None = None) -> Call
     return call
 
 
-def _expect_one_device(arguments: Iterable[tuple[str, Any]], lead: str | None) -> None:
-    devices = {name: x.device for name, x in arguments if isinstance(x, Tensor)}
-    lead = lead or next(iter(devices))
-    for name, device in devices.items():
-        if device != devices[lead]:
-            raise ValueError(
-                f"adamix: {name} must be on {devices[lead]}, as {lead} is, got {device}"
-            )
+def _no_kernel(*_: Any) -> NoReturn:
+    raise AssertionError("adamix: with no kernels built, every call goes to the reference")
 
 
 def explain_failed_allocation(error: RuntimeError) -> None:
@@ -105,12 +90,17 @@ def public_op(*schemas: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
     return register
 
 
-def transformed() -> bool:
-    """Whether torch.func or forward-mode AD is at work, which only the references can follow.
+def in_function_transform() -> bool:
+    """Whether torch.func or forward-mode AD is at work, which only the reference can follow."""
+    return functorch_is_active() or private_torch.forward_ad_is_active()
+
+
+def needs_reference(lead: Tensor) -> bool:
+    """For a call on the device of `lead`.
 
     Ask this first: a dual tensor doesn't require grad, so the bare kernel would drop its tangent.
     """
-    return functorch_is_active() or private_torch.forward_ad_is_active()
+    return not (isinstance(lead, Tensor) and has_kernels(lead.device)) or in_function_transform()
 
 
 def needs_grad(*inputs: object) -> bool:
@@ -119,7 +109,7 @@ def needs_grad(*inputs: object) -> bool:
 
 def backward_is_differentiated() -> bool:
     """Inside a backward pass: whether its own derivative may be asked for."""
-    return torch.is_grad_enabled() or transformed()
+    return torch.is_grad_enabled() or in_function_transform()
 
 
 def reference_gradients(
@@ -143,8 +133,9 @@ def write_into(
     out: Tensor, functional: Callable[..., Tensor], into: Callable[..., None], *inputs: Tensor
 ) -> Tensor:
     """The `out=` form of an op. Autograd and tracing get a copy, which they understand."""
-    if not (transformed() or needs_grad(out, *inputs) or torch.compiler.is_compiling()):
+    is_traced = needs_grad(out, *inputs) or torch.compiler.is_compiling()
+    if not (is_traced or needs_reference(inputs[0])):
         into(*inputs, out)
         torch.autograd.graph.increment_version(out)
         return out
-    return copy_into(out, functional(*inputs))
+    return written_into(out, functional(*inputs))

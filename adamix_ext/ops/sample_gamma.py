@@ -5,7 +5,7 @@ from torch import Tensor
 
 from adamix_ext import reference
 from adamix_ext.layout import accumulation_type
-from adamix_ext.ops import routing
+from adamix_ext.ops import checks, routing
 from adamix_ext.ops.keys import new_key
 
 
@@ -21,7 +21,12 @@ def sample_gamma(logits: Tensor, key: Tensor | None = None) -> tuple[Tensor, Ten
     """
     if key is None:
         key = new_key(logits.device)
-    if routing.transformed():
+    if routing.needs_reference(logits):
+        checks.expect_dtype("logits", logits, checks.FLOATING)
+        checks.expect_axes("logits", logits, "B", "3")
+        checks.expect_shape("logits", logits, (logits.size(0), 3))
+        checks.expect_key(key)
+        checks.expect_one_device({"logits": logits, "key": key}.items())
         return reference.sample_gamma(logits, key)
     return (_SampleGamma.apply if routing.needs_grad(logits) else _forward)(logits, key)
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from adamix_ext import reference
-from adamix_ext.ops import routing
+from adamix_ext.ops import checks, routing
 from adamix_ext.ops.mix_cross_entropy import REDUCTIONS, fake_forward, fake_grad_logits
 
 
@@ -25,7 +25,11 @@ def soft_cross_entropy(logits: Tensor, target: Tensor, reduction: str = "mean") 
     """
     if reduction not in REDUCTIONS:
         raise ValueError(f"adamix: reduction must be one of {REDUCTIONS}, got {reduction!r}")
-    if routing.transformed() or routing.needs_grad(target):
+    if routing.needs_reference(logits) or routing.needs_grad(target):
+        checks.expect_logits(logits)
+        checks.expect_dtype("target", target, checks.FLOATING)
+        checks.expect_shape("target", target, logits.shape)
+        checks.expect_one_device({"logits": logits, "target": target}.items())
         return reference.soft_cross_entropy(logits, target, reduction)
     if routing.needs_grad(logits):
         return _SoftCrossEntropy.apply(logits, target, REDUCTIONS.index(reduction))

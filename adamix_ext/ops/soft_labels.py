@@ -6,7 +6,7 @@ from torch import Tensor
 
 from adamix_ext import reference
 from adamix_ext.layout import accumulation_type, empty_scores
-from adamix_ext.ops import routing
+from adamix_ext.ops import checks, routing
 
 
 @routing.public_op(
@@ -31,7 +31,8 @@ def soft_labels(
         boxes: as in `cutmix`, so that a label for each position follows the cut.
     """
     options = num_classes, smoothing, ignore_index
-    if routing.transformed():
+    if routing.needs_reference(weights):
+        checks.expect_targets(labels, index, weights, boxes, *options)
         return reference.soft_labels(labels, index, weights, *options, boxes)
     run = _SoftLabels.apply if routing.needs_grad(weights) else _forward
     return run(labels, index, weights, boxes, *options)

@@ -35,11 +35,7 @@ void split_colours(const uint8_t* pixels, int64_t count, uint8_t* planes) {
 }
 
 const Kernels& cuda_kernels() {
-  if (!cuda_table) {
-    throw std::runtime_error(
-        "adamix: got a CUDA tensor, but this copy was built without CUDA. Put nvcc on the PATH "
-        "and, in the source folder, run: pip install --force-reinstall --no-deps --no-cache-dir .");
-  }
+  if (!cuda_table) throw std::runtime_error("adamix: no CUDA kernels are loaded; see adamix info");
   return *cuda_table;
 }
 

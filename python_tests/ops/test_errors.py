@@ -14,7 +14,8 @@ IMAGES, THREE = torch.zeros(4, 2, 2, 3, dtype=torch.uint8), torch.ones(3)
 
 CASES = [
     (ax.mix, (X.long(), INDEX, WEIGHTS), "x must be float32.* got int64"),
-    (ax.mix, (X.bool(), INDEX, WEIGHTS), "x must be float32.* got Bool"),
+    (ax.mix, (X.bool(), INDEX, WEIGHTS), "x must be float32.* got [Bb]ool"),
+    (ax.mix, (X.numpy(), INDEX, WEIGHTS), "x must be a tensor, got ndarray"),
     (ax.mix, (X.sum(), INDEX, WEIGHTS), r"x must have shape \(N, ...\), got \(\)"),
     (ax.mix, (X, INDEX.float(), WEIGHTS), "index must be int32 or int64, got float32"),
     (ax.mix, (X, INDEX[0], WEIGHTS[0]), r"index must have shape \(B, k\), got \(2,\)"),
@@ -31,7 +32,7 @@ CASES = [
     (ax.cutmix, (X, INDEX, WEIGHTS, BOXES[:, :3]), r"boxes must have shape \(4, 4\)"),
     (ax.soft_labels, (LABELS + 10, INDEX, WEIGHTS, 10), "for 10 classes.* got 10"),
     (ax.soft_labels, (LABELS, INDEX, WEIGHTS, 0), "num_classes must be at least 1, got 0"),
-    (ax.soft_labels, (LABELS, INDEX, WEIGHTS, 2**62), r"under 2\^63 bytes"),
+    (ax.soft_labels, (LABELS, INDEX, WEIGHTS, 2**62), r"under 2\^63 bytes|num_classes must lie"),
     (ax.soft_labels, (LABELS, INDEX, WEIGHTS, 10, 1.5), r"smoothing must lie in \[0, 1\], got 1.5"),
     (ax.soft_labels, (LABELS[0], INDEX, WEIGHTS, 10), r"labels must have shape \(N, ...\)"),
     (
@@ -84,7 +85,7 @@ CASES = [
 
 
 @pytest.mark.parametrize(("op", "arguments", "message"), CASES, ids=[case[2] for case in CASES])
-def test_bad_input_names_its_cause(op, arguments, message):
+def test_bad_input_names_its_cause(either_backend, op, arguments, message):
     with pytest.raises(ValueError, match=message):
         op(*arguments)
 
@@ -105,7 +106,7 @@ def test_an_allocation_that_fails_for_another_cause_names_it(monkeypatch):
 
 
 @pytest.mark.parametrize("needs_grad", [False, True])
-def test_out_whose_rows_overlap_is_refused(needs_grad):
+def test_out_whose_rows_overlap_is_refused(either_backend, needs_grad):
     out = torch.zeros(30).unfold(0, 10, 5)[:4]
     with pytest.raises(ValueError, match="share memory"):
         ax.mix(LOGITS.clone().requires_grad_(needs_grad), INDEX, WEIGHTS, out=out)

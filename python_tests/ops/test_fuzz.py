@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import adamix_ext
-from adamix_ext import reference
+from adamix_ext import backends, reference
 
 CALLS = 10_000
 ODD_NUMBERS = {
@@ -166,7 +166,24 @@ def test_public_ops():
     assert CALLS / 3 < answered < CALLS * 0.9
 
 
+def test_both_backends_refuse_the_same_calls():
+    choose, refused = random.Random(2).choice, 0
+    for _ in range(CALLS // 3):
+        name, arguments = valid_call(choose)
+        arguments = damaged(arguments, choose)
+        if any(torch.is_tensor(x) and max(x.shape, default=0) > 2**32 for x in arguments):
+            continue  # an expanded giant, which the reference would build
+        by_kernels = attempt(getattr(adamix_ext, name), arguments)
+        with backends.use("reference"):
+            by_reference = attempt(getattr(adamix_ext, name), arguments)
+        assert (by_kernels is None) == (by_reference is None), (name, arguments)
+        refused += by_kernels is None
+    assert CALLS / 10 < refused < CALLS / 3
+
+
 def test_private_ops(backend):
+    if not backends.has_kernels(torch.device(backend)):
+        pytest.skip("the reference has no private ops")
     if backend == "cuda":
         pytest.skip("a device assert ends the process")
     choose, outcomes = random.Random(1).choice, []

@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.checkpoint import checkpoint
 
 import adamix_ext
-from adamix_ext import reference
+from adamix_ext import backends, reference
 
 
 def all_arguments(device, rows=5, dtype=torch.float64, positions=False):
@@ -190,6 +190,54 @@ def test_compiles_to_one_graph_for_all_sizes(device, ops):
         assert_close(got, with_gradients(everything(arguments), arguments))
 
 
+@pytest.mark.parametrize("positions", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_both_backends_give_the_same_types_and_layouts(device, dtype, positions):
+    arguments = all_arguments(device, dtype=dtype, positions=positions)
+
+    def forms():
+        results = [getattr(adamix_ext, name)(*arguments[name]) for name in NAMES]
+        return [(y.dtype, y.shape, y.stride(), y.requires_grad) for y in tree_leaves(results)]
+
+    by_kernels = forms()
+    with backends.use("reference"):
+        assert forms() == by_kernels
+
+
+@pytest.mark.parametrize(
+    "names", [["mix", "mix_cross_entropy"], pytest.param(NAMES, marks=pytest.mark.large)]
+)
+def test_the_reference_compiles_to_one_graph_for_all_sizes(device, names):
+    def everything(arguments):
+        rows = arguments["mix"][0].size(0)
+        plans = {
+            name: (rows, *arguments[name][1:]) for name in ("sample_plan", "sample_cutmix_plan")
+        }
+        return [getattr(adamix_ext, name)(*(arguments | plans)[name]) for name in names]
+
+    torch.compiler.reset()
+    compiled = torch.compile(everything, fullgraph=True, dynamic=True, backend="aot_eager")
+    for rows, stance in (5, "default"), (9, "fail_on_recompile"):
+        arguments = all_arguments(device, rows, torch.float32, positions=True)
+        with backends.use("reference"), torch.compiler.set_stance(stance):
+            got = with_gradients(compiled(arguments), arguments)
+        assert_equal_to_float32(got, with_gradients(everything(arguments), arguments))
+
+
+def test_the_reference_needs_no_float64_off_the_cpu_and_cuda():
+    class NoFloat64(torch.utils._python_dispatch.TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            result = op(*args, **(kwargs or {}))
+            seen.update(y.dtype for y in tree_leaves(result) if torch.is_tensor(y))
+            return result
+
+    seen, arguments = set(), all_arguments("meta", dtype=torch.float32, positions=True)
+    with backends.use("reference"), NoFloat64():
+        with_gradients([getattr(adamix_ext, name)(*arguments[name]) for name in NAMES], arguments)
+    assert torch.float32 in seen
+    assert torch.float64 not in seen
+
+
 def test_export_round_trip(device, tmp_path):
     class Augment(torch.nn.Module):
         def forward(self, x, std, key):
@@ -234,7 +282,7 @@ def test_checkpointing_redraws_the_same_noise_and_twins_differ(device, ops, how)
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_autocast_and_inference_mode_change_nothing(device, name):
+def test_autocast_and_inference_mode_change_nothing(either_backend, device, name):
     arguments = all_arguments(device, dtype=torch.float32)[name]
     expected = getattr(adamix_ext, name)(*arguments)
     for mode in torch.autocast(device, torch.bfloat16), torch.inference_mode():
@@ -271,7 +319,7 @@ def test_the_reference_takes_every_option(name):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_fake_kernels_refuse_mixed_devices(name):
+def test_mixed_devices_are_refused(either_backend, name):
     arguments = all_arguments("cpu", positions=True)[name]
     places = [i for i, value in enumerate(arguments) if torch.is_tensor(value)]
     for place in places if len(places) > 1 else ():

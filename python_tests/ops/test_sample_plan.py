@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import adamix_ext
-from adamix_ext import _C, binaries, reference, sample_cutmix_plan, sample_plan
+from adamix_ext import _C, backends, binaries, reference, sample_cutmix_plan, sample_plan
 
 
 @given(
@@ -75,7 +75,8 @@ def test_every_backend_agrees_with_the_baseline(backend):
     options = {"prob": 0.8, "mixup_alpha": 0.4, "cutmix_prob": 0.5}
     got = sample_cutmix_plan(500, 32, 24, 1.5, h.key_of(9, backend), **options)
     _C.load_cpu_kernels(binaries.kernel_library("baseline"))
-    expected = sample_cutmix_plan(500, 32, 24, 1.5, h.key_of(9), **options)
+    with backends.use("kernels"):
+        expected = sample_cutmix_plan(500, 32, 24, 1.5, h.key_of(9), **options)
     torch.testing.assert_close(got, expected, check_device=False)
 
 

@@ -11,6 +11,7 @@ import runs
 import torch
 from gpu_stand_ins import DeviceOnly, HostTraffic, NoLiterals, recorded_graphs
 
+from adamix_ext import backends
 from adamix_ext.train import compare, loop, run
 from adamix_ext.train.loop import Step, Trainer
 
@@ -61,6 +62,16 @@ def step_on_meta(fault=None, **options):
 def test_a_step_stays_on_the_device(data, options):
     trainer = step_on_meta(data=data, **options)
     assert next(trainer.method.parameters()).grad.is_meta
+
+
+@pytest.mark.parametrize("samples", ["uint8"])
+def test_a_step_on_the_reference_stays_on_the_device_and_replays(data):
+    options = {"data": data, "method": "adamixup+", "copies": 1, "pad": 1, "flip": True}
+    with backends.use("reference"):
+        step_on_meta(**options)
+        with recorded_graphs():
+            replayed = trained_weights("cpu", **options)
+        torch.testing.assert_close(replayed, trained_weights("cpu", **options), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("samples", ["uint8"])

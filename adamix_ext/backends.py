@@ -1,0 +1,99 @@
+"""What serves each device: the kernels, or the reference in plain PyTorch."""
+
+import hashlib
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+
+from adamix_ext import binaries, private_torch
+
+NAMES = "auto", "kernels", "reference"
+
+_choice, _cache_tag = "", ""
+_has_kernels: dict[torch.device, bool] = {}
+_warned_of: set[str] = set()
+
+
+class SlowBackendWarning(UserWarning):
+    """A device has no kernels, so the reference serves it."""
+
+
+@contextmanager
+def use(name: str) -> Iterator[None]:
+    """Chooses the back end for a block, in every thread. Compiled code keeps the one it had.
+
+    Args:
+        name: "auto" takes the kernels where they run, and else the reference, with a warning.
+            "kernels" raises there. "reference" serves every device.
+    """
+    before = _choice
+    _choose(name, "the back end")
+    try:
+        yield
+    finally:
+        _choose(before, "the back end")
+
+
+def has_kernels(device: torch.device) -> bool:
+    if (known := _has_kernels.get(device)) is None:
+        known = _has_kernels[device] = _decide(device)
+    return known
+
+
+def describe(device: torch.device) -> str:
+    if _choice == "reference":
+        return "the reference, by choice"
+    obstacle = binaries.obstacle(device)
+    return f"the reference, since {obstacle}" if obstacle else "the kernels"
+
+
+def devices() -> list[torch.device]:
+    kind = torch.accelerator.current_accelerator(check_available=True)
+    count = torch.accelerator.device_count() if kind else 0
+    return [torch.device("cpu"), *(torch.device(kind.type, i) for i in range(count) if kind)]
+
+
+def _decide(device: torch.device) -> bool:
+    if _choice == "reference":
+        return False
+    if not (obstacle := binaries.obstacle(device)):
+        return True
+    if _choice == "kernels":
+        raise RuntimeError(f"adamix: the kernels were asked for on {device}, but {obstacle}")
+    # A worker would repeat its parent's warning in every epoch.
+    if obstacle not in _warned_of and not torch.utils.data.get_worker_info():
+        warnings.warn(
+            f"adamix: {device} runs the slower plain PyTorch ops, since {obstacle}\n"
+            "ADAMIX_BACKEND=reference chooses those ops with no warning.",
+            SlowBackendWarning,
+            stacklevel=2,
+        )
+        _warned_of.add(obstacle)
+    return False
+
+
+def _digest() -> str:
+    """Of all that decides what an op is traced into."""
+    package = Path(__file__).parent
+    files = sorted([*package.glob("*.py"), *package.glob("ops/*.py")])
+    facts = repr((binaries.build_facts(), binaries.driver_version())).encode()
+    return hashlib.sha256(facts + b"".join(path.read_bytes() for path in files)).hexdigest()[:16]
+
+
+def _choose(name: str, source: str) -> None:
+    global _choice, _cache_tag
+    if name not in NAMES:
+        raise ValueError(f"adamix: {source} must be one of {NAMES}, got {name!r}")
+    # torch.compile's disk cache knows an op by its name, but stores what its body was traced into.
+    tag = f"adamix-{_DIGEST}-{name}"
+    private_torch.replace_in_compile_cache_tag(_cache_tag, tag)
+    _choice, _cache_tag = name, tag
+    _has_kernels.clear()
+
+
+_DIGEST = _digest()
+_choose(os.environ.get("ADAMIX_BACKEND", "").lower() or "auto", "ADAMIX_BACKEND")

@@ -1,0 +1,28 @@
+"""scikit-build-core's build back end, with only those requirements that this machine needs."""
+
+from typing import Any
+
+import scikit_build_core.build as scikit_build
+import toolchain
+from scikit_build_core.build import *  # noqa: F403
+
+# The range leaves the choice to torch, which pins the toolkit that it was built with.
+NVCC_WHEELS = "cuda-toolkit[nvcc,cccl,cudart,crt,nvvm]>=13.0"
+
+
+def to_compile() -> list[str]:
+    if toolchain.setting("ADAMIX_COMPILE", "ON", "OFF") == "OFF":
+        return []
+    toolchain.expect_cxx_compiler()
+    wants_wheels = (
+        toolchain.wants_cuda() and not toolchain.first_usable(toolchain.system_nvccs())[0]
+    )
+    return ["torch>=2.11", "pybind11>=2.13", *[NVCC_WHEELS] * wants_wheels]
+
+
+def get_requires_for_build_wheel(config_settings: Any = None) -> list[str]:  # type: ignore[no-redef]
+    return to_compile() + scikit_build.get_requires_for_build_wheel(config_settings)
+
+
+def get_requires_for_build_editable(config_settings: Any = None) -> list[str]:  # type: ignore[no-redef]
+    return to_compile() + scikit_build.get_requires_for_build_editable(config_settings)
