@@ -27,7 +27,7 @@ from adamix_ext.runs.options import (
     value_type,
 )
 from adamix_ext.train.config import Config
-from adamix_ext.train.methods import COMPARED
+from adamix_ext.train.methods import COMPARED, DEFINING_OPTIONS
 
 app = typer.Typer(
     help="Mixing and noise augmentation for PyTorch.",
@@ -89,10 +89,7 @@ def _given(
     if "method" in listed and (
         compared or flags.get("method", listed["method"]) != listed["method"]
     ):
-        # These make a method what it is, so they stay with the one that the file names.
-        listed = {
-            name: value for name, value in listed.items() if name not in ("cut_share", "fade")
-        }
+        listed = {name: value for name, value in listed.items() if name not in DEFINING_OPTIONS}
     return listed | checked(kind, flags), list(flags)
 
 

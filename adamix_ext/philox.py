@@ -24,10 +24,10 @@ def philox(counter: Words, key: Tensor) -> Words:
 
 
 def draw(
-    key: Tensor, stream: int, rows: Tensor, position: Tensor | int = 0, copy: Tensor | int = 0
+    key: Tensor, domain: int, rows: Tensor, position: Tensor | int = 0, copy: Tensor | int = 0
 ) -> Words:
     zero = torch.zeros_like(rows)
-    return philox((zero + position, rows & _WORD, zero + copy, stream << 24 | rows >> 32), key)
+    return philox((zero + position, rows & _WORD, zero + copy, domain << 24 | rows >> 32), key)
 
 
 def uniform(word: Tensor) -> Tensor:

@@ -38,6 +38,9 @@ def main(
         "fashion,mnist,cifar10-s-narrow,breast-cancer"
     ),
     seeds: int = 3,
+    only: Annotated[
+        str, typer.Option(help="Run these methods and `none`, and keep the other saved rows.")
+    ] = "",
     mnist: Annotated[str, typer.Option(help="A name or a path, as for --data.")] = "mnist",
     fashion: str = "fashion",
     cifar10_s: Annotated[str, typer.Option(help="An .npz; or a fifth of cifar10.")] = "cifar10",
@@ -46,6 +49,9 @@ def main(
 ) -> None:
     if unknown := set(names_in(sets)) - set(SETS):
         raise typer.BadParameter(f"sets must be among {list(SETS)}, got {sorted(unknown)}")
+    if unknown := set(names_in(only)) - set(METHODS):
+        raise typer.BadParameter(f"methods must be among {METHODS}, got {sorted(unknown)}")
+    chosen = [method for method in METHODS if not only or method in ("none", *names_in(only))]
     out.mkdir(parents=True, exist_ok=True)
     table = out / "breast-cancer.csv"
     load_breast_cancer(as_frame=True).frame.to_csv(table, index=False)
@@ -55,13 +61,17 @@ def main(
     for name in names_in(sets):
         options = SETS[name] | ({"data": sources[name]} if name in sources else cifar)
         options |= {"equal_cost": True, "eval_every": 1000} | ({"epochs": epochs} if epochs else {})
-        methods = [method for method in METHODS if method != "cutmix" or "target" not in options]
+        methods = [method for method in chosen if method != "cutmix" or "target" not in options]
+        file = RESULTS / f"accuracy-{device}-{name}.json"
+        facts = describe_machine(device) | {"set": name}
+        saved = read_json(file) if file.exists() else {"seeds": 0, "rows": []}
+        if only and not (facts | {"seeds": seeds}).items() <= saved.items():
+            raise typer.BadParameter(f"--only needs {file} from {seeds} seeds of {facts}")
         for count in range(1, seeds + 1):  # so that each whole seed is saved
-            file = RESULTS / f"accuracy-{device}-{name}.json"
             rows = compare(options, methods, count, out / name, resume=True)
-            if count == seeds or not file.exists() or count > read_json(file)["seeds"]:
-                facts = describe_machine(device) | {"set": name, "seeds": count}
-                write_json(file, facts | {"rows": rows})
+            if count == seeds or count > saved["seeds"]:
+                by_method = {row["method"]: row for row in saved["rows"] * bool(only) + rows}
+                write_json(file, facts | {"seeds": count, "rows": list(by_method.values())})
 
 
 if __name__ == "__main__":

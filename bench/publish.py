@@ -74,6 +74,15 @@ def heading(content: dict[str, Any], setting: str = "") -> str:
 
 
 def other_tables() -> Iterator[str]:
+    for cost in saved("reference").values():
+        yield (
+            f"## The reference back end\n\n`python -m bench.reference_cost` on {cost['hardware']}, "
+            "for 128×3×32×32 and 1,000 classes."
+        )
+        yield table(
+            "Call|Kernels, µs|Reference, µs",
+            ([name, *map(speed_pages.figure, row.values())] for name, row in cost["rows"].items()),
+        )
     pages = json.loads((RESULTS / "huge-pages.json").read_text())
     yield (
         f"## Huge pages\n\n`python -m bench.huge_pages {pages['seconds']:.0f}` on "

@@ -130,7 +130,7 @@ def full_tables(results: list[Result]) -> Iterator[str]:
     columns = "adamix", "adamix compiled", "reference", "eager"
     if steps:
         yield "### Training step, batch 128\n\n" + table(
-            "Case|Kernels, ms|Compiled|Plain ops in a graph|Plain ops, eager|The kernels' share",
+            "Case|Kernels, ms|Compiled|The reference|A plain eager loop|The kernels' share",
             (
                 [
                     step.name,

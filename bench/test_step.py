@@ -3,11 +3,9 @@
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 
-import adamix_ext.data.preprocessing
-import adamix_ext.nn.adamixup
-import adamix_ext.nn.loss
-from adamix_ext import reference
+from adamix_ext import backends
 from adamix_ext.data.dataset import load_dataset
 from adamix_ext.runs.machine import choose_device
 from adamix_ext.train.loop import Trainer
@@ -17,28 +15,27 @@ from bench import measure, op_cases
 from bench.ranking import Result
 
 SHAPES = {"cnn": (28, 28, 1), "resnet18": (32, 32, 3)}
-# Whether each contender has the kernels, a CUDA graph and torch.compile.
-CONTENDERS = {
-    "adamix": (True, True, False),
-    "adamix compiled": (True, True, True),
-    "reference": (False, True, False),
-    "eager": (False, False, False),
-}
 
 
-def use_plain_pytorch(monkeypatch):
-    """The references, but with PyTorch's random numbers: their own Philox is slow."""
-
-    def even_plan(rows, fold, alpha, key, prob, prob_scale):
-        index, weights = op_cases.eager_sample_plan(rows, fold, alpha, key)
-        return index, torch.ones_like(weights)
-
-    for name in "mix", "fold_weights":
-        monkeypatch.setattr(adamix_ext.nn.adamixup, name, getattr(reference, name))
-    monkeypatch.setattr(adamix_ext.nn.adamixup, "sample_gamma", op_cases.eager_sample_gamma)
-    monkeypatch.setattr(adamix_ext.nn.adamixup, "sample_plan", even_plan)
-    monkeypatch.setattr(adamix_ext.nn.loss, "mix_cross_entropy", reference.mix_cross_entropy)
-    monkeypatch.setattr(adamix_ext.data.preprocessing, "load_batch", op_cases.eager_load_batch)
+def eager_step(trainer, rows):
+    """The same step as a user would write it, with PyTorch's own ops and random numbers."""
+    ada, batches, step = trainer.method.network, trainer.batches["train"], trainer.step
+    (trunk, head), scale = ada.model, (trainer.preprocessing.mean, trainer.preprocessing.std)
+    x = op_cases.eager_load_batch(batches.resident, rows, *scale, None, batches.pad, batches.flip)
+    y, partner = batches.y[rows], torch.randperm(len(rows), device=rows.device)
+    with torch.autocast(rows.device.type, torch.bfloat16, step.bfloat16):
+        other = x[partner]
+        gamma = op_cases.eager_sample_gamma(ada.policy(torch.cat((x, other), 1)))[0]
+        features = trunk(torch.cat((x, other.lerp(x, gamma.view(-1, 1, 1, 1)))))
+        clean, mixed = head(features).float().log_softmax(1).chunk(2)
+        real, fake = ada.discriminator(features).float().chunk(2)
+    own, partners = (F.nll_loss(mixed, ids, reduction="none") for ids in (y, y[partner]))
+    intrusion = (F.softplus(real) + F.softplus(-fake)).mean()
+    loss = ada.total(F.nll_loss(clean, y), partners.lerp(own, gamma.detach()).mean(), intrusion)
+    step.optimizer.zero_grad()
+    loss.backward()
+    step.optimizer.step()
+    step.totals[0] += loss.detach()
 
 
 def kernel_share(step, device):
@@ -52,17 +49,16 @@ def kernel_share(step, device):
 
 
 def step_of(contender, model, data, device):
-    kernels, graph, compiled = CONTENDERS[contender]
-    options = {"data": data, "cuda_graph": graph, "compile": compiled, "flip": model == "resnet18"}
+    options = {"data": data, "compile": contender == "adamix compiled", "flip": model == "resnet18"}
     dataset, place = load_dataset(source_of(options)), choose_device(device)
     trainer = Trainer(resolve(options, dataset, place), dataset, World(place))
     trainer.step.set_learning_rate(0.001)
     rows = torch.arange(128, device=device)
 
     def run(step=trainer.take_step):
-        with pytest.MonkeyPatch.context() as monkeypatch:
-            if not kernels:
-                use_plain_pytorch(monkeypatch)
+        if contender == "eager":
+            return eager_step(trainer, rows)
+        with backends.use("reference" if contender == "reference" else "kernels"):
             step(rows)
 
     return trainer, run
@@ -73,8 +69,8 @@ def test_step(record, tmp_path, device, model):
     images = np.random.default_rng(0).integers(256, size=(1000, *SHAPES[model]), dtype=np.uint8)
     np.savez(tmp_path / "data.npz", x_train=images, y_train=np.arange(1000) % 10)
     torch.backends.cudnn.benchmark = True
-    # A CPU has no graph, and takes minutes to compile the ResNet.
-    names = CONTENDERS if device == "cuda" else ["adamix", "eager"]
+    # A CPU takes minutes to compile the ResNet.
+    names = ["adamix", "reference", "eager", *["adamix compiled"] * (device == "cuda")]
     steps = {name: step_of(name, model, str(tmp_path / "data.npz"), device) for name in names}
     trainer, run = steps["adamix"]
     run(trainer.step)

@@ -14,7 +14,7 @@ from torch import Tensor
 from adamix_ext.data import arrays, columns, images, labels, release_0_1, tables
 from adamix_ext.data.array_form import ArrayForm
 from adamix_ext.data.csv_layout import plain
-from adamix_ext.data.folders import Listing
+from adamix_ext.data.folders import Listing, describe_skipped
 from adamix_ext.data.images import ImageFiles, ImageReading
 from adamix_ext.data.preprocessing import Preprocessing
 from adamix_ext.data.splits import TITLES, Draw
@@ -79,8 +79,7 @@ class Dataset:
             f"a sample: {describe_sample(self.preprocessing)}",
         ]
         if self.skipped:
-            reasons = listed(f"{count:,} {reason}" for reason, count in self.skipped.items())
-            lines.append(f"skipped files: {reasons}")
+            lines.append(f"skipped files: {describe_skipped(self.skipped)}")
         return lines + [f"note: {note}" for note in self.notes]
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -154,3 +154,7 @@ def _is_no_data(folder: Path) -> bool:
 
 def _holds_results(folder: Path) -> bool:
     return any(all((folder / name).exists() for name in names) for names in _RESULTS)
+
+
+def describe_skipped(skipped: Mapping[str, int]) -> str:
+    return listed(f"{count:,} {reason}" for reason, count in skipped.items())

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from adamix_ext.data import arrays, columns, tables
 from adamix_ext.data.array_form import numbers
-from adamix_ext.data.folders import EXTENSIONS, Listing
+from adamix_ext.data.folders import EXTENSIONS, Listing, describe_skipped
 from adamix_ext.data.images import ImageReading, Picture
 from adamix_ext.data.preprocessing import Preprocessing
 from adamix_ext.errors import UserError, listed
@@ -70,7 +70,7 @@ class InputReader:
     def _folder(self, path: Path) -> list[str]:
         listing = Listing()
         files = listing.images_in(path)
-        skipped = listed(f"{count:,} {reason}" for reason, count in listing.skipped.items())
+        skipped = describe_skipped(listing.skipped)
         if not files:
             raise UserError(f"{path} holds no images" + f", only files: {skipped}" * bool(skipped))
         self.notes += [f"skipped files in {path}: {skipped}"] * bool(skipped)

@@ -64,6 +64,11 @@ class Preprocessing(nn.Module):
         *size, channels = self.arrays.shape
         return *(self.input_size or size), channels
 
+    @property
+    def feature_origins(self) -> list[float]:
+        """What is taken from each of a table's features, before they are rounded to float32."""
+        return [column.origin or 0 for column in self.columns for _ in column.features]
+
     def standardise_by(self, x: Tensor | ImageFiles) -> "Preprocessing":
         """By all rows of vectors, and by up to 32 million values of images."""
         if len(x.shape) > 2:
@@ -80,10 +85,10 @@ class Preprocessing(nn.Module):
         """From raw values. A table's are a number for each feature, and NaN for an empty cell."""
         if not self.columns:
             return self.arrays.samples(x)
-        known = [
-            (c.origin or 0, c.fill * (not c.categories)) for c in self.columns for _ in c.features
-        ]
-        origin, fill = torch.tensor(known, dtype=torch.float64, device=x.device).unbind(1)
+        fills = [c.fill * (not c.categories) for c in self.columns for _ in c.features]
+        origin, fill = torch.tensor(
+            [self.feature_origins, fills], dtype=torch.float64, device=x.device
+        )
         offsets = self.arrays.samples(x - origin)
         return torch.where(offsets.isnan(), fill.float(), offsets)
 

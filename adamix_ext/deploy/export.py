@@ -47,7 +47,7 @@ def _contract(model: Predictor) -> dict[str, Any]:
         facts["classes"] = model.classes
     if columns:
         names = [name for column in columns for name in column.features]
-        origins = torch.tensor([column.origin or 0 for column in columns for _ in column.features])
+        origins = torch.tensor(preprocessing.feature_origins)
         if (origins.abs() > WIDE_OFFSET * preprocessing.std).any():
             facts["input_dtype"] = "float64"
         meaning = f"{listed(names, 30)}; NaN for an empty number, and 1 for a row's category"

@@ -14,8 +14,8 @@ from adamix_ext.nn.cuts import check_cut_options, cut_or_blend, sample_cuts
 from adamix_ext.nn.mixing import mix_leaf
 from adamix_ext.nn.plan import Plan
 from adamix_ext.nn.policy import policy_for_batch, policy_for_layer, start_near_zero
+from adamix_ext.nn.randomness import online_key, subkey
 from adamix_ext.nn.roles import Roles, checked_roles
-from adamix_ext.nn.streams import online_key, substream
 from adamix_ext.nn.supervision import (
     Criterion,
     Targets,
@@ -75,7 +75,8 @@ class AdaMixUp(ScheduledModule):
         intrusion_weight: of the intrusion loss. The paper's is 1; 0 leaves out the discriminator.
         hidden: mix the features that enter the last layer, and not the inputs.
         one_pass: run the model over one batch, in which mixes replace most samples, and not over
-            the clean batch and each fold's mixes. `plan` then holds that batch's plan.
+            the clean batch and each fold's mixes. `plan` then holds that batch's plan. The policy
+            sets only the width of a region that is centred on ½.
         clean_share: in one pass, the chance that a sample stays clean, for the discriminator.
         cutmix_alpha: above 0, a batch of one pass may get CutMix in place of the learned mix.
         switch_prob: the chance of that.
@@ -236,7 +237,10 @@ class AdaMixUp(ScheduledModule):
             # As a gather, mix keeps channels-last.
             pair = samples[-1].detach(), mix(x.detach(), index[:, step : step + 1], whole)
             logits = self.policy(torch.cat(pair, 1) if x.dim() > 1 else torch.stack(pair, 1))
-            region = sample_gamma(logits, substream(key, step))
+            if self.one_pass:
+                # The region is centred on ½. Left free, it can run to 0 or 1, and stop the mixing.
+                logits = torch.cat((logits[:, :2], logits[:, :1]), 1)
+            region = sample_gamma(logits, subkey(key, step))
             goes_on = mixed
             if self.one_pass and step > 1:  # the rows take turns to stop at each fold
                 goes_on = mixed & (
@@ -256,7 +260,7 @@ class AdaMixUp(ScheduledModule):
             return Mixes(samples[1:], plans, means, mixed)
         if not self.cutmix_alpha:
             return Mixes(samples[-1:], plans[-1:], means, mixed)
-        cut = sample_cuts(x, self.cut_axes, self.cutmix_alpha, substream(key, 2), prob_scale=prob)
+        cut = sample_cuts(x, self.cut_axes, self.cutmix_alpha, subkey(key, 2), prob_scale=prob)
         plan, is_cut = cut_or_blend(self.switch_prob, cut, plans[0])
         return Mixes([torch.where(is_cut, cut.apply(x), samples[1])], [plan], means, mixed, is_cut)
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from adamix_ext.nn.streams import RandomModule
+from adamix_ext.nn.randomness import RandomModule
 
 
 class ScheduledModule(RandomModule):

@@ -13,7 +13,7 @@ from adamix_ext.nn.layers import expect_plain
 from adamix_ext.nn.mixing import mix_leaf
 from adamix_ext.nn.mixup import MixUp
 from adamix_ext.nn.plan import Plan
-from adamix_ext.nn.streams import online_key
+from adamix_ext.nn.randomness import online_key
 from adamix_ext.nn.supervision import (
     Criterion,
     Targets,

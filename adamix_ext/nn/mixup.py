@@ -10,8 +10,8 @@ from adamix_ext.nn.chance import ScheduledModule
 from adamix_ext.nn.cuts import check_cut_options, sample_cuts
 from adamix_ext.nn.mixing import mix_leaf
 from adamix_ext.nn.plan import Plan
+from adamix_ext.nn.randomness import online_key
 from adamix_ext.nn.roles import Roles, checked_roles, named_roles
-from adamix_ext.nn.streams import online_key
 
 
 class MixUp(ScheduledModule):

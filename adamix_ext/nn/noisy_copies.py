@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from adamix_ext import noisy_copies
 from adamix_ext.nn import checks
 from adamix_ext.nn.batch import Batch, Leaf
+from adamix_ext.nn.randomness import RandomModule, online_key, subkey
 from adamix_ext.nn.roles import Roles, checked_roles
-from adamix_ext.nn.streams import RandomModule, online_key, substream
 
 # Below this std, rounding to grey levels leaves nine pixels in ten as they were.
 _LEAST_LEVELS = 0.3
@@ -89,7 +89,7 @@ class NoisyCopies(RandomModule):
                 return batch.repeat(leaf, blocks)
             if leaf.value.dtype == torch.uint8:
                 _expect_visible(scale, leaf)
-            own_key = substream(key, len(noised))
+            own_key = subkey(key, len(noised))
             noised.append(leaf)
             return noisy_copies(
                 leaf.value, self.copies, scale, own_key, self.original, 0, row_ids, clip=self.clip

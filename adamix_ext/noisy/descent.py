@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from adamix_ext import noisy_copies
+from adamix_ext.nn.randomness import subkey
 from adamix_ext.nn.ridge import Criterion
-from adamix_ext.nn.streams import substream
 from adamix_ext.noisy.models import Linear, Mlp
 from adamix_ext.noisy.problem import Problem
 from adamix_ext.private_torch import add_to_each_
@@ -25,7 +25,7 @@ _PIECE_VALUES = {"cpu": 2**20, "cuda": 2**25}
 def keyed_copies(std: float, seed: int, online: bool, device: torch.device) -> MakeCopies:
     @functools.lru_cache(1)
     def key(number: int) -> Tensor:
-        return substream(torch.tensor([seed], device=device), number)
+        return subkey(torch.tensor([seed], device=device), number)
 
     def make(x: Tensor, ids: Tensor, epoch: int, first: int, count: int) -> Tensor:
         return noisy_copies(x, count, std, key(epoch + 1 if online else 0), False, first, ids)

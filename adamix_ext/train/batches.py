@@ -63,9 +63,9 @@ class Batches:
                 raise batch
             yield tuple(part.to(self.device, non_blocking=True) for part in batch)
 
-    def prepare(self, rows: Tensor, streamed: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    def prepare(self, rows: Tensor, loaded: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Inputs and labels. This is the part that a CUDA graph captures."""
         samples, chosen = self.resident, rows
-        if streamed is not None:
-            samples, chosen = streamed, torch.arange(len(rows), device=self.device)
+        if loaded is not None:
+            samples, chosen = loaded, torch.arange(len(rows), device=self.device)
         return self.preprocessing(samples, chosen, self.pad, self.flip), self.y[rows]

@@ -82,7 +82,7 @@ class Config:
     fit: Literal["whole", "centre", "random"] = option(
         AUTOMATIC, "The part of an image file to use; random takes resized crops in training."
     )
-    resident_gb: float = option(4.0, "A folder or, on a GPU, an array larger than this streams.", 0)
+    resident_gb: float = option(4.0, "A larger folder or, on a GPU, array loads by batches.", 0)
     eval_every: int = option(1, "Epochs between evaluations; the scored epochs always have one.", 1)
     as_release: Literal["current", "0.1"] = option(
         "current", "Read the data and choose open options as this release did."
@@ -96,7 +96,7 @@ class Config:
         AUTOMATIC, "Use torch.compile; by default on a GPU, from 20,000 steps on."
     )
     cuda_graph: bool = option(True, "Replay each step as one CUDA graph, on a single GPU.")
-    workers: int = option(4, "Processes that read streamed data.", 0, 256)
+    workers: int = option(4, "Processes that load those batches.", 0, 256)
 
 
 # A run may resume under other values of these.

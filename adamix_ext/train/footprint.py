@@ -27,7 +27,7 @@ def expect_run_to_fit(config: Config, data: Dataset, device: torch.device) -> No
     state = 4 * weights * models * (1 + slots)
     rows = batch_size * METHODS[config.method].rows_for_each(config)
     # A backward pass needs every layer's output; with none, only a few are alive at once.
-    kept = 0 if config.freeze and "policy" not in METHODS[config.method].options else sum(layers)
+    kept = 0 if config.freeze and not METHODS[config.method].learns_mixes else sum(layers)
     element = 2 if config.precision == "bfloat16" else 4
     each = element * (models * kept + 2 * max(layers)) + 8 * math.prod(architecture.shape)
     step = state + 4 * weights * models + rows * each

@@ -45,8 +45,8 @@ class Step:
         for group in self.optimizer.param_groups:
             group["lr"].fill_(rate * group["factor"])
 
-    def __call__(self, rows: Tensor, *streamed: Tensor) -> None:
-        x, y = self.batches.prepare(rows, *streamed)
+    def __call__(self, rows: Tensor, *loaded: Tensor) -> None:
+        x, y = self.batches.prepare(rows, *loaded)
         for phase, idle in self.idle.items():
             self.optimizer.zero_grad()
             with _autocast(self.device, self.bfloat16):
@@ -137,8 +137,8 @@ class Trainer:
         sums = torch.zeros(3, dtype=torch.float64, device=device)
         predicted = torch.zeros_like(batches.y)
         mine = torch.arange(len(batches))[self.world.rank :: self.world.size]
-        for rows, *streamed in batches.fetch(mine, 2 * self.batch_size):
-            x, y = batches.prepare(rows, *streamed)
+        for rows, *loaded in batches.fetch(mine, 2 * self.batch_size):
+            x, y = batches.prepare(rows, *loaded)
             with _autocast(device, self.step.bfloat16 and not as_saved):
                 logits = classifier(x).float()
             predicted[rows] = logits.argmax(1)

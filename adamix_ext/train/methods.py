@@ -23,6 +23,7 @@ class Method(nn.Module):
 
     options: ClassVar[tuple[str, ...]] = ()  # that only some methods use
     recipe: ClassVar[Mapping[str, Any]] = {}  # its own defaults
+    learns_mixes = False  # by a gradient that goes through the whole model, even a frozen one
 
     def __init__(self, config: "Config", model: nn.Module, architecture: Architecture) -> None:
         super().__init__()
@@ -152,7 +153,7 @@ class AdaMixUpMethod(Method):
         "hidden",
         "fade",
     )
-    one_pass = False
+    learns_mixes, one_pass = True, False
     network: AdaMixUp
     _LOSSES = "clean_loss", "mixed_loss", "intrusion_loss"
     _REGION: ClassVar = {"alpha": "α", "delta": "Δ", "gamma": "γ"}
@@ -244,6 +245,8 @@ METHODS: dict[str, type[Method]] = {
     "noisy": NoisyMethod,
     "none": Method,
 }
+# These make a method what it is, so a file's values stay with the method that it names.
+DEFINING_OPTIONS = "cut_share", "fade"
 COMPARED = "none", "mixup", "adamixup", "mixup+", "adamixup+"  # by default
 
 

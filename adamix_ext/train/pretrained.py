@@ -1,6 +1,7 @@
 """timm's models, as --model timm/NAME. Only their use imports timm."""
 
 import difflib
+import functools
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ def is_timm(name: str) -> bool:
     return name.startswith(_PREFIX)
 
 
+@functools.cache
 def _facts(name: str) -> Any:
     import timm
 

@@ -121,8 +121,8 @@ def _choose_for_model(chosen: _Chosen, form: ArrayForm, side: int) -> None:
 
 
 def _choose_augmentation(chosen: _Chosen, data: Dataset, side: int) -> None:
-    old, streams = chosen["as_release"] == "0.1", isinstance(data.splits["train"].x, ImageFiles)
-    chosen.fill(fit="whole" if not old else "random" if streams else "centre")
+    old, on_disk = chosen["as_release"] == "0.1", isinstance(data.splits["train"].x, ImageFiles)
+    chosen.fill(fit="whole" if not old else "random" if on_disk else "centre")
     # Frozen layers can't learn to overlook a shift's black border.
     if chosen["freeze"] or not factory_of(chosen["model"]).augmented:
         chosen.fill(pad=0, flip=False)
@@ -187,17 +187,23 @@ def unused_options(config: Config, data: Dataset) -> dict[str, str]:
     return {name: reason for names, holds, reason in rules if holds for name in names}
 
 
+def _input_size(config: Config, data: Dataset) -> tuple[int, int] | None:
+    """Where the model needs another than the samples have."""
+    size = config.image_size, config.image_size
+    differs = tuple(data.preprocessing.arrays.shape[:2]) != size
+    return size if pretrained.is_timm(config.model) and differs else None
+
+
 def preprocessing_for(config: Config, data: Dataset) -> Preprocessing:
     """The data's own, with the size and the normalisation that the model asks for."""
     result = copy.deepcopy(data.preprocessing)
-    size = (config.image_size,) * 2
-    if pretrained.is_timm(config.model) and tuple(result.arrays.shape[:2]) != size:
-        result.input_size = size
+    result.input_size = _input_size(config, data)
     if config.normalise == "model":
         result.mean, result.std = pretrained.normalisation(config.model, len(result.mean))
     return result
 
 
 def architecture_of(config: Config, data: Dataset) -> Architecture:
-    shape = preprocessing_for(config, data).input_shape
+    *size, channels = data.preprocessing.arrays.shape
+    shape = *(_input_size(config, data) or size), channels
     return Architecture(config.model, shape, len(data.classes), config.width)

@@ -35,6 +35,7 @@ from adamix_ext.train.summary import (
 from adamix_ext.train.world import World, join_world
 
 HELD_OUT, METRICS, REPORT = "held-out.csv", "metrics.csv", "report.png"
+_RESULTS = classifier.FILE, METRICS, HELD_OUT, REPORT
 Loader = Callable[[Source], Dataset]
 
 
@@ -63,7 +64,9 @@ def train(
         checkpoint, finished = world.from_leader(
             stored.progress(out, identity) if leader and resume else (None, {})
         )
-        if finished and not checkpoint:
+        # Release 0.1's summary lacks today's figures, which its checkpoint can give.
+        is_whole = "samples" in finished and all((out / name).exists() for name in _RESULTS)
+        if finished and (is_whole or not checkpoint):
             return finished | {"out": str(out)}
 
         torch.backends.cudnn.benchmark = True

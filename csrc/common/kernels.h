@@ -33,12 +33,12 @@
 namespace adamix {
 
 // What a kernel may ask of PyTorch during one call.
-class Host {
+class Context {
  public:
-  using RangeBody = void (*)(int64_t begin, int64_t end, void* context);
+  using RangeBody = void (*)(int64_t begin, int64_t end, void* closure);
 
   virtual int32_t device_index() const = 0;
-  virtual void parallel_for(int64_t count, int64_t grain, RangeBody body, void* context) = 0;
+  virtual void parallel_for(int64_t count, int64_t grain, RangeBody body, void* closure) = 0;
   // Device memory that lives until the op returns.
   virtual void* scratch_bytes(int64_t bytes) = 0;
   // The stable argsort of `count` values, in scratch memory.
@@ -50,11 +50,11 @@ class Host {
   }
 
  protected:
-  ~Host() = default;
+  ~Context() = default;
 };
 
 struct Kernels {
-#define ADAMIX_SLOT(name, Args) void (*name)(const Args&, Host&);
+#define ADAMIX_SLOT(name, Args) void (*name)(const Args&, Context&);
   ADAMIX_KERNELS(ADAMIX_SLOT)
 #undef ADAMIX_SLOT
   // For collating, so on the CPU alone.
@@ -63,7 +63,7 @@ struct Kernels {
 
 // Each kernel library defines all of these.
 namespace kernels {
-#define ADAMIX_DECLARE(name, Args) void name(const Args& args, Host& host);
+#define ADAMIX_DECLARE(name, Args) void name(const Args& args, Context& context);
 ADAMIX_KERNELS(ADAMIX_DECLARE)
 #undef ADAMIX_DECLARE
 void split_colours(const uint8_t* pixels, int64_t count, uint8_t* planes);

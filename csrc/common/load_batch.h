@@ -34,7 +34,7 @@ struct LoadBatchArgs {
     const int64_t image = bounded(Bounded::ImageRow, rows[row], image_count);
     if (!key) return {image, 0, 0, false};
     const auto words = philox<ScalarMath>(
-        {0, static_cast<uint32_t>(image), 0, stream_word(Stream::Crop, image)}, *key);
+        {0, static_cast<uint32_t>(image), 0, domain_word(Domain::Crop, image)}, *key);
     return {image, shift(words.a), shift(words.b), flip && words.c >> 31};
   }
 

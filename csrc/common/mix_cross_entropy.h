@@ -63,7 +63,8 @@ struct CrossEntropyInputs {
   // The loss of a row, or a vector of rows, against one smoothed label.
   template <class A, class F>
   ADAMIX_SHARED F label_loss(F logit, F weight, const RowStats<F>& row) const {
-    return weighted<F>(static_cast<A>(targets.peak_share) * weight, row.max - logit + row.log_sum) +
+    return weighted<F>(static_cast<A>(targets.label_share) * weight,
+                       row.max - logit + row.log_sum) +
            weighted<F>(F{} + static_cast<A>(targets.floor_share), row.uniform_loss);
   }
 };
@@ -126,11 +127,11 @@ struct RowGradient {
   A mass;
   A floor;
 
-  // `peak` is the class's mass above the floor.
+  // `label_mass` is the class's mass above the floor.
   template <class Math, class F>
-  ADAMIX_SHARED F at(F logit, F class_weight, F peak = F{}) const {
+  ADAMIX_SHARED F at(F logit, F class_weight, F label_mass = F{}) const {
     const F p = Math::fast_exp(logit - max - log_sum);
-    return weighted(F{} + scale * mass, p) - scale * (floor + peak) * class_weight;
+    return weighted(F{} + scale * mass, p) - scale * (floor + label_mass) * class_weight;
   }
 };
 
@@ -155,17 +156,18 @@ struct CrossEntropyBackwardArgs : CrossEntropyInputs {
       scale = count == 0 ? 0 : scale / count;
     }
     if (dense()) floor = F{} + 1;
-    const F mass = static_cast<A>(targets.peak_share) * own.count + floor * own.total_weight;
+    const F mass = static_cast<A>(targets.label_share) * own.count + floor * own.total_weight;
     return {own.max, own.log_sum, reduction == Reduction::None ? load(given + row) : F{} + scale,
             mass, floor};
   }
 
-  // Overwrites a labelled class, which the pass over all classes wrote as if it had no peak.
+  // Overwrites a labelled class, which the pass over all classes wrote as if no label named it.
   template <class T, class A = Acc<T>>
-  ADAMIX_SHARED void write_peak(Place place, int64_t label, A peak, const RowGradient<A>& g) const {
+  ADAMIX_SHARED void write_label(Place place, int64_t label, A label_mass,
+                                 const RowGradient<A>& g) const {
     const auto logit = static_cast<A>(*logits.at<T>(place, label));
     *out<T>(place, label) =
-        round_to<T>(g.template at<ScalarMath>(logit, weight_of<A>(place, label), peak));
+        round_to<T>(g.template at<ScalarMath>(logit, weight_of<A>(place, label), label_mass));
   }
 
   template <class T, class A = Acc<T>>

@@ -10,7 +10,7 @@ namespace adamix {
 class Permutation {
  public:
   ADAMIX_SHARED Permutation(uint32_t n, uint64_t key)
-      : n_(n), keys_(draw<ScalarMath>(key, Stream::Permutation, 0)) {
+      : n_(n), keys_(draw<ScalarMath>(key, Domain::Permutation, 0)) {
     int bits = 4;  // a narrower network mixes too slowly
     while ((uint64_t{1} << bits) < n) ++bits;
     low_bits_ = bits / 2;

@@ -9,13 +9,13 @@
 namespace adamix {
 
 // The top byte of the counter, so that no two ops share numbers under one key.
-enum class Stream : uint32_t { Noise = 1, Gamma, Dirichlet, Permutation, Choice, Crop };
+enum class Domain : uint32_t { Noise = 1, Gamma, Dirichlet, Permutation, Choice, Crop };
 
 // Row ids fill counter word 1, and the rest of word 3.
 constexpr int64_t kRowIdEnd = int64_t{1} << 56;
 
-ADAMIX_SHARED uint32_t stream_word(Stream stream, int64_t row_id = 0) {
-  return static_cast<uint32_t>(stream) << 24 | static_cast<uint32_t>(row_id >> 32);
+ADAMIX_SHARED uint32_t domain_word(Domain domain, int64_t row_id = 0) {
+  return static_cast<uint32_t>(domain) << 24 | static_cast<uint32_t>(row_id >> 32);
 }
 
 template <class Math>
@@ -37,7 +37,7 @@ struct RoundKeys {
   }
 };
 
-// The counter is (position, row id, copy or attempt, stream word).
+// The counter is (position, row id, copy or attempt, domain word).
 template <class Math>
 ADAMIX_SHARED Words<Math> philox(Words<Math> counter, const RoundKeys& keys) {
   ADAMIX_UNROLL
@@ -53,10 +53,10 @@ ADAMIX_SHARED Words<Math> philox(Words<Math> counter, const RoundKeys& keys) {
 
 // Four words for each of `rows`, which are below 2^32.
 template <class Math>
-ADAMIX_SHARED Words<Math> draw(uint64_t key, Stream stream, typename Math::U rows,
+ADAMIX_SHARED Words<Math> draw(uint64_t key, Domain domain, typename Math::U rows,
                                uint32_t position = 0, uint32_t attempt = 0) {
   const typename Math::U zero{};
-  return philox<Math>({zero + position, rows, zero + attempt, zero + stream_word(stream)}, key);
+  return philox<Math>({zero + position, rows, zero + attempt, zero + domain_word(domain)}, key);
 }
 
 // In (0, 1), and exact in float32.

@@ -18,7 +18,7 @@ struct PolicyRegion {
     alpha = Math::exp(a - max), delta = Math::exp(b - max), rest = Math::exp(c - max);
     const F total = alpha + delta + rest;
     alpha /= total, delta /= total, rest /= total;
-    epsilon = Lanes::widen(uniform<Math>(draw<Math>(*key, Stream::Gamma, rows.ids()).a));
+    epsilon = Lanes::widen(uniform<Math>(draw<Math>(*key, Domain::Gamma, rows.ids()).a));
   }
 };
 

@@ -12,7 +12,7 @@ ADAMIX_SHARED F scaled_log_gamma(F alpha, uint64_t key, typename Math::U rows, u
   const F c = 1.0f / (3.0f * Math::sqrt(d));
   F result{}, pending = F{} + 1.0f;
   for (uint32_t attempt = 0; Math::any(pending > 0.0f); ++attempt) {
-    const auto words = draw<Math>(key, Stream::Dirichlet, rows, column, attempt);
+    const auto words = draw<Math>(key, Domain::Dirichlet, rows, column, attempt);
     F normal, unused;
     normal_pair<Math>(words.a, words.b, normal, unused);
     const F t = larger<F>(c * normal, F{} - 0.999999f), square = t * t;
@@ -50,7 +50,7 @@ struct SamplePlanArgs {
     using F = typename Math::F;
     write_index(lanes);
     const auto ids = per_sample ? lanes.ids() : typename Math::U{};
-    const auto choice = draw<Math>(*key, Stream::Choice, ids);
+    const auto choice = draw<Math>(*key, Domain::Choice, ids);
     const auto mixed = uniform<Math>(choice.a) < (prob_scale ? prob * *prob_scale : prob);
     const auto cut = uniform<Math>(choice.b) < cutmix_prob;
     const F concentration = cut ? F{} + cutmix_alpha : F{} + alpha;
@@ -73,7 +73,7 @@ struct SamplePlanArgs {
       lanes.store(weights + j, fold, mixed ? lanes.load(weights + j, fold) / total : unmixed);
     }
     if (!boxes) return;
-    const auto third = cut_axes == 3 ? draw<Math>(*key, Stream::Choice, ids, 1).a : choice.c;
+    const auto third = cut_axes == 3 ? draw<Math>(*key, Domain::Choice, ids, 1).a : choice.c;
     const F centres[] = {uniform<Math>(third), uniform<Math>(choice.c), uniform<Math>(choice.d)};
     write_box(lanes, cut, centres);
   }

@@ -23,7 +23,7 @@ struct SoftLabelsBackwardArgs {
     static_cast<A*>(grad_weights)[terms.row * terms.count() + j] =
         label == kIgnored || !terms.follows_weights()
             ? A{0}
-            : static_cast<A>(targets.peak_share) * static_cast<A>(grad.row<T>(terms.row)[label]) +
+            : static_cast<A>(targets.label_share) * static_cast<A>(grad.row<T>(terms.row)[label]) +
                   static_cast<A>(targets.floor_share) * row_sum;
   }
 };

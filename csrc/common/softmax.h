@@ -1,11 +1,14 @@
 // The sums that a cross-entropy needs of a row of logits. F is one value, or a vector of rows.
 #pragma once
 
-#include <cfloat>
+#include <limits>
 
 #include "common/numbers.h"
 
 namespace adamix {
+
+template <class A>
+constexpr A kLowest = std::numeric_limits<A>::lowest();
 
 // A product in which no mass means no loss, even against a logit of -inf.
 template <class F>
@@ -23,7 +26,7 @@ struct RowSums {
   // The max starts finite, so that a run of -inf logits makes no NaN.
   template <class A = F>
   static ADAMIX_SHARED RowSums empty() {
-    return {F{} + static_cast<A>(sizeof(A) == 8 ? -DBL_MAX : -FLT_MAX), F{}, F{}, F{}};
+    return {F{} + kLowest<A>, F{}, F{}, F{}};
   }
 
   template <class Math>

@@ -32,7 +32,7 @@ struct Targets {
   int64_t positions;
   int64_t classes;
   int64_t ignore_index;
-  double peak_share;   // 1 - smoothing
+  double label_share;  // 1 - smoothing
   double floor_share;  // smoothing / classes
 
   ADAMIX_SHARED int64_t rows() const { return plan.rows * positions; }
@@ -45,7 +45,7 @@ struct Targets {
   }
 };
 
-// The terms of one row. Class c holds floor_mass(), plus peak_mass(j) for each term j whose label
+// The terms of one row. Class c holds floor_mass(), plus label_mass(j) for each term j whose label
 // is c. Where the sample has a box, one term has all the weight.
 template <class A>
 struct RowTerms : Place {
@@ -72,8 +72,8 @@ struct RowTerms : Place {
   ADAMIX_SHARED A weight(int64_t j) const {
     return follows_weights() ? targets.plan.weight<A>(sample * count() + j) : A(j == only);
   }
-  ADAMIX_SHARED A peak_mass(int64_t j) const {
-    return static_cast<A>(targets.peak_share) * weight(j);
+  ADAMIX_SHARED A label_mass(int64_t j) const {
+    return static_cast<A>(targets.label_share) * weight(j);
   }
   ADAMIX_SHARED A floor_mass() const {
     if (targets.floor_share == 0) return 0;

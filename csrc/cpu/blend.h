@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "cpu/streaming.h"
+#include "cpu/nontemporal.h"
 
 namespace adamix {
 
@@ -41,9 +41,9 @@ ADAMIX_SHARED bool all_have_weight(const std::array<Term<T>, Count>& terms) {
 
 // The terms stay in registers.
 template <class T, size_t Count>
-ADAMIX_SHARED void blend_few(T* out, int64_t length, bool streaming,
+ADAMIX_SHARED void blend_few(T* out, int64_t length, bool nontemporal,
                              const std::array<Term<T>, Count> terms) {
-  write_vectors(out, length, streaming, [=](int64_t at, auto lanes) {
+  write_vectors(out, length, nontemporal, [=](int64_t at, auto lanes) {
     Vec<T> sum{};
     if constexpr (Count > 0) sum = terms[0].weight * load(terms[0].values + at, lanes);
     ADAMIX_UNROLL
@@ -84,7 +84,7 @@ ADAMIX_SHARED void with_vectors(int64_t length, Body body) {
 }
 
 template <class T, class TermAt>
-[[gnu::noinline]] void blend_any(T* out, int64_t length, bool streaming, int64_t count,
+[[gnu::noinline]] void blend_any(T* out, int64_t length, bool nontemporal, int64_t count,
                                  const TermAt term) {
   // An unused source has no term, and an unmixed row has one.
   std::array<Term<T>, 1> only{};
@@ -92,8 +92,8 @@ template <class T, class TermAt>
   for (int64_t j = 0; j < count && kept < 2; ++j) {
     if (term(j).weight != 0) only[0] = term(j), ++kept;
   }
-  if (kept == 0) return blend_few(out, length, streaming, std::array<Term<T>, 0>{});
-  if (kept == 1) return blend_few(out, length, streaming, only);
+  if (kept == 0) return blend_few(out, length, nontemporal, std::array<Term<T>, 0>{});
+  if (kept == 1) return blend_few(out, length, nontemporal, only);
   int64_t done = 0;
   for (; done + 2 * kShortRow<T> <= length; done += 2 * kShortRow<T>) {
     blend_vectors<8>(out, done, Whole{}, count, term);
@@ -108,17 +108,17 @@ template <class T, class TermAt>
 // out = the sum of `count` terms, of which term(j) gives the jth. Those of weight 0 are not read.
 // `out` may be where a term lies.
 template <class T, class Count, class TermAt>
-ADAMIX_SHARED void blend(T* out, int64_t length, bool streaming, Count count, TermAt term) {
+ADAMIX_SHARED void blend(T* out, int64_t length, bool nontemporal, Count count, TermAt term) {
   if constexpr (!std::is_integral_v<Count>) {
     const auto terms = gathered(count, term);
     if (all_have_weight(terms)) [[likely]] {
-      return blend_few(out, length, streaming, terms);
+      return blend_few(out, length, nontemporal, terms);
     }
     const auto copies = terms;  // so that the terms themselves never leave their registers
-    return blend_any(out, length, streaming, count,
+    return blend_any(out, length, nontemporal, count,
                      [at = copies.data()](int64_t j) { return at[j]; });
   }
-  blend_any(out, length, streaming, count, term);
+  blend_any(out, length, nontemporal, count, term);
 }
 
 }  // namespace adamix

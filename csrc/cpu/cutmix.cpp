@@ -25,17 +25,17 @@ bool only_box_changes(const CutMixArgs& args, int64_t row, Box box) {
 template <class T>
 void paste_rows(const CutMixArgs args, const Block<T> block) {
   const Strip strip = block.strip;
-  for (int64_t stop = block.begin; stop < block.end; ++stop) {
-    const int64_t row = block.tour[stop];
+  for (int64_t visit = block.begin; visit < block.end; ++visit) {
+    const int64_t row = block.traversal[visit];
     const Box box = args.boxes[row];
     const auto source = [&](int j) {
       return args.x.row<T>(args.plan.index[2 * row + j]) + strip.begin;
     };
     if (box.empty()) {
-      blend_rows<T>(args, Block<T>::of_one(strip, row, block.row(row), block.streaming));
+      blend_rows<T>(args, Block<T>::of_one(strip, row, block.row(row), block.nontemporal));
       continue;
     }
-    // Streaming gains nothing here: the box would have to go in first, through a buffer.
+    // Non-temporal stores gain nothing: the box would have to go in first, through a buffer.
     if (!only_box_changes(args, row, box)) std::copy_n(source(0), strip.length, block.row(row));
     copy_box(args.boxes, box, strip, source(1), block.row(row));
   }
@@ -80,10 +80,10 @@ void backward_sources(const CutMixBackwardArgs args, const Uses uses, Strip stri
 
 }  // namespace
 
-void cutmix(const CutMixArgs& args, Host& host) {
+void cutmix(const CutMixArgs& args, Context& context) {
   dispatch_data(args.dtype, [&]<class T>(T) {
     write_rows<T>(
-        args, host, [&](Block<T> block) { paste_rows(args, block); },
+        args, context, [&](Block<T> block) { paste_rows(args, block); },
         [&](int64_t row, Strip strip, const T* staged, T* out) {
           const Box box = args.boxes[row];
           if (only_box_changes(args, row, box))
@@ -93,12 +93,12 @@ void cutmix(const CutMixArgs& args, Host& host) {
   });
 }
 
-void cutmix_backward(const CutMixBackwardArgs& args, Host& host) {
-  const Uses uses(args.plan, host);
+void cutmix_backward(const CutMixBackwardArgs& args, Context& context) {
+  const Uses uses(args.plan, context);
   dispatch_floating(args.dtype, [&]<class T>(T) {
     // Narrow strips keep the sums in L1.
     Strips(args.length, 4096)
-        .for_each(host, args.plan.sources, 3, [&](Strip strip, int64_t begin, int64_t end) {
+        .for_each(context, args.plan.sources, 3, [&](Strip strip, int64_t begin, int64_t end) {
           backward_sources<T>(args, uses, strip, begin, end);
         });
   });

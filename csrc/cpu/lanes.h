@@ -54,9 +54,9 @@ struct RowLanes {
 
 // Calls args.run<T>(lanes) over args.rows rows, each of which costs about `cost` elements.
 template <class T, class Args>
-void run_rows(const Args& args, Host& host, int64_t cost) {
+void run_rows(const Args& args, Context& context, int64_t cost) {
   constexpr int64_t kWidth = kLanes<T>;
-  parallel(host, ceil_div(args.rows, kWidth), cost * kWidth, [&](int64_t begin, int64_t end) {
+  parallel(context, ceil_div(args.rows, kWidth), cost * kWidth, [&](int64_t begin, int64_t end) {
     const int64_t first = begin * kWidth;
     for_each_vector<T>(smaller(end * kWidth, args.rows) - first, [&](int64_t at, auto count) {
       args.template run<T>(RowLanes<Acc<T>, decltype(count)>{first + at, count});

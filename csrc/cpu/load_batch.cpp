@@ -64,10 +64,10 @@ void load_rows(const LoadBatchArgs& args, int64_t begin, int64_t end) {
 
 }  // namespace
 
-void load_batch(const LoadBatchArgs& args, Host& host) {
+void load_batch(const LoadBatchArgs& args, Context& context) {
   dispatch_floating(args.dtype, [&]<class T>(T) {
     if constexpr (!std::is_same_v<T, double>) {
-      parallel(host, args.batch, args.length(),
+      parallel(context, args.batch, args.length(),
                [&](int64_t begin, int64_t end) { load_rows<T>(args, begin, end); });
     }
   });

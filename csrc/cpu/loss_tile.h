@@ -70,8 +70,8 @@ struct TileGradients {
 };
 
 template <class T>
-bool streams_gradient(const Targets& targets) {
-  return worth_streaming(2 * targets.rows() * targets.classes * sizeof(T));
+bool gradient_is_nontemporal(const Targets& targets) {
+  return worth_nontemporal(2 * targets.rows() * targets.classes * sizeof(T));
 }
 
 }  // namespace adamix

@@ -11,10 +11,10 @@ ADAMIX_SHARED Acc<T> dot(const T* a, const T* b, int64_t length) {
 
 // Writes the sum of the terms, and returns each one's dot product with x, from the same loads.
 template <class T, size_t Count>
-ADAMIX_SHARED auto blend_and_dot(T* out, const T* x, int64_t length, bool streaming,
+ADAMIX_SHARED auto blend_and_dot(T* out, const T* x, int64_t length, bool nontemporal,
                                  const std::array<Term<T>, Count> terms) {
   std::array<Vec<T>, Count> products{};
-  write_vectors(out, length, streaming, [&](int64_t at, auto lanes) {
+  write_vectors(out, length, nontemporal, [&](int64_t at, auto lanes) {
     const Vec<T> source = load(x + at, lanes);
     Vec<T> sum{};
     ADAMIX_UNROLL
@@ -30,12 +30,12 @@ ADAMIX_SHARED auto blend_and_dot(T* out, const T* x, int64_t length, bool stream
 
 // Both gradients in one pass over the source rows. `dots` is (strips, entries), or null.
 template <class T>
-void backward_sources(const MixBackwardArgs args, const Uses uses, Tour tour, Strip strip,
+void backward_sources(const MixBackwardArgs args, const Uses uses, Traversal traversal, Strip strip,
                       int64_t begin, int64_t end, Acc<T>* dots) {
-  const bool streaming =
-      worth_streaming((args.plan.sources + args.plan.rows) * args.length * sizeof(T));
-  for (int64_t stop = begin; stop < end; ++stop) {
-    const int64_t source = tour[stop];
+  const bool nontemporal =
+      worth_nontemporal((args.plan.sources + args.plan.rows) * args.length * sizeof(T));
+  for (int64_t visit = begin; visit < end; ++visit) {
+    const int64_t source = traversal[visit];
     const auto own = uses.of(source);
     const auto term = [&](int64_t j) {
       return Term<T>{args.grad.row<T>(own[j].row) + strip.begin,
@@ -49,12 +49,12 @@ void backward_sources(const MixBackwardArgs args, const Uses uses, Tour tour, St
     with_count(own.size(), [&](auto count) {
       if constexpr (!std::is_integral_v<decltype(count)>) {
         if (const auto terms = gathered(count, term); dots && all_have_weight(terms)) {
-          const auto products = blend_and_dot(out, x(), strip.length, streaming, terms);
+          const auto products = blend_and_dot(out, x(), strip.length, nontemporal, terms);
           for (size_t j = 0; j < terms.size(); ++j) dot_of(j) = sum_lanes(products[j]);
           return;
         }
       }
-      blend(out, strip.length, streaming, count, term);
+      blend(out, strip.length, nontemporal, count, term);
       for (size_t j = 0; dots && j < own.size(); ++j) {
         dot_of(j) = dot(term(j).values, x(), strip.length);
       }
@@ -63,20 +63,21 @@ void backward_sources(const MixBackwardArgs args, const Uses uses, Tour tour, St
 }
 
 template <class T>
-void backward_by_source(const MixBackwardArgs& args, Host& host, Strips strips, Acc<T>* dots) {
-  const Uses uses(args.plan, host);
-  const auto stops = Tour::along_cycles(args.plan, args.length * sizeof(T));
+void backward_by_source(const MixBackwardArgs& args, Context& context, Strips strips,
+                        Acc<T>* dots) {
+  const Uses uses(args.plan, context);
+  const auto visits = Traversal::along_cycles(args.plan, args.length * sizeof(T));
   const int64_t cost = 1 + 2 * args.plan.entries() / args.plan.sources;
-  strips.for_each(host, args.plan.sources, cost, [&](Strip strip, int64_t begin, int64_t end) {
-    backward_sources<T>(args, uses, Tour(stops), strip, begin, end, dots);
+  strips.for_each(context, args.plan.sources, cost, [&](Strip strip, int64_t begin, int64_t end) {
+    backward_sources<T>(args, uses, Traversal(visits), strip, begin, end, dots);
   });
 }
 
 // The weights' gradient alone needs no list of uses, and no look at unused sources.
 template <class T>
-void backward_by_row(const MixBackwardArgs& args, Host& host, Strips strips, Acc<T>* dots) {
+void backward_by_row(const MixBackwardArgs& args, Context& context, Strips strips, Acc<T>* dots) {
   const Plan& plan = args.plan;
-  strips.for_each(host, plan.rows, plan.fold, [&](Strip strip, int64_t begin, int64_t end) {
+  strips.for_each(context, plan.rows, plan.fold, [&](Strip strip, int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
       for (int64_t entry = row * plan.fold; entry < (row + 1) * plan.fold; ++entry) {
         dots[strip.number * plan.entries() + entry] =
@@ -89,26 +90,26 @@ void backward_by_row(const MixBackwardArgs& args, Host& host, Strips strips, Acc
 
 }  // namespace
 
-void mix(const MixArgs& args, Host& host) {
+void mix(const MixArgs& args, Context& context) {
   dispatch_data(args.dtype, [&]<class T>(T) {
     write_rows<T>(
-        args, host, [&](Block<T> block) { blend_rows(args, block); },
+        args, context, [&](Block<T> block) { blend_rows(args, block); },
         [](int64_t, Strip strip, const T* staged, T* out) {
           std::copy_n(staged, strip.length, out);
         });
   });
 }
 
-void mix_backward(const MixBackwardArgs& args, Host& host) {
+void mix_backward(const MixBackwardArgs& args, Context& context) {
   dispatch_floating(args.dtype, [&]<class T>(T) {
     using A = Acc<T>;
     const auto strips = args.grad_x ? strips_for<T>(args.plan, args.length)
                                     : Strips::cached<T>(args.plan.rows, args.length);
     A* grad_weights = static_cast<A*>(args.grad_weights);
     const bool in_parts = grad_weights && strips.count() > 1;
-    A* dots = in_parts ? host.scratch<A>(strips.count() * args.plan.entries()) : grad_weights;
-    (args.grad_x ? backward_by_source<T> : backward_by_row<T>)(args, host, strips, dots);
-    if (in_parts) sum_partials(host, dots, strips.count(), args.plan.entries(), grad_weights);
+    A* dots = in_parts ? context.scratch<A>(strips.count() * args.plan.entries()) : grad_weights;
+    (args.grad_x ? backward_by_source<T> : backward_by_row<T>)(args, context, strips, dots);
+    if (in_parts) sum_partials(context, dots, strips.count(), args.plan.entries(), grad_weights);
   });
 }
 

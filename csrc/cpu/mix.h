@@ -8,16 +8,16 @@
 
 #include "cpu/blend.h"
 #include "cpu/strips.h"
-#include "cpu/tour.h"
+#include "cpu/traversal.h"
 
 namespace adamix {
 
-// Narrow strips find their partners in the cache. Long ones stream better, and serve where a row
-// has no partner, or its Tour keeps the partner at hand.
+// Narrow strips find their partners in the cache. Long ones prefetch better, and serve where a row
+// has no partner, or its Traversal keeps the partner at hand.
 template <class T>
 Strips strips_for(const Plan& plan, int64_t length) {
-  const bool streams = plan.fold == 1 || (plan.fold == 2 && plan.rows == plan.sources);
-  return Strips::cached<T>(streams ? plan.fold : plan.rows, length);
+  const bool long_strips = plan.fold == 1 || (plan.fold == 2 && plan.rows == plan.sources);
+  return Strips::cached<T>(long_strips ? plan.fold : plan.rows, length);
 }
 
 // PyTorch's ops give each thread whole rows, which then lie in that core's cache. Doing the same
@@ -31,14 +31,14 @@ inline bool splits_by_rows(const Plan& plan, bool beyond_the_cache) {
 template <class T>
 struct Block {
   Strip strip;
-  Tour tour;
-  int64_t begin, end;  // stops of the tour
+  Traversal traversal;
+  int64_t begin, end;  // places in the traversal
   T* out;
   int64_t stride;
-  bool streaming;
+  bool nontemporal;
 
-  static Block of_one(Strip strip, int64_t row, T* out, bool streaming = false) {
-    return {strip, {}, row, row + 1, out, 0, streaming};
+  static Block of_one(Strip strip, int64_t row, T* out, bool nontemporal = false) {
+    return {strip, {}, row, row + 1, out, 0, nontemporal};
   }
   T* row(int64_t r) const { return out + r * stride; }
 };
@@ -74,16 +74,16 @@ template <class T>
 void blend_rows(const MixArgs args, const Block<T> block) {
   const Plan plan = args.plan;
   const int64_t length = block.strip.length;
-  if (args.length <= kShortRow<T> && plan.sources <= UINT32_MAX) {  // which never have a tour
+  if (args.length <= kShortRow<T> && plan.sources <= UINT32_MAX) {  // which never have a traversal
     return with_vectors<T>(length, [&](auto vectors, int lanes) {
       blend_short_rows<T, decltype(vectors)::value>(args, block, lanes);
     });
   }
   const Rows x{args.x.row<T>(0) + block.strip.begin, args.x.stride};
   with_count(plan.fold, [=](auto fold) __attribute__((noinline)) {
-    for (int64_t stop = block.begin; stop < block.end; ++stop) {
-      const int64_t row = block.tour[stop];
-      blend(block.row(row), length, block.streaming, fold, [=](int64_t j) {
+    for (int64_t visit = block.begin; visit < block.end; ++visit) {
+      const int64_t row = block.traversal[visit];
+      blend(block.row(row), length, block.nontemporal, fold, [=](int64_t j) {
         return Term<T>{x.row<T>(plan.index[row * fold + j]), plan.weight<Acc<T>>(row * fold + j)};
       });
     }
@@ -92,13 +92,14 @@ void blend_rows(const MixArgs args, const Block<T> block) {
 
 // Each thread takes a range of columns, and goes through all steps for each strip of it.
 template <class T, class Write, class Commit>
-void overwrite_rows(const MixArgs& args, Host& host, Tour tour, Write write, Commit commit) {
+void overwrite_rows(const MixArgs& args, Context& context, Traversal traversal, Write write,
+                    Commit commit) {
   constexpr int64_t kUnit = 1024 / sizeof(T), kSlotBytes = 256 << 10, kWidest = 16;
-  const Overwriting order(args.plan, tour);
+  const Overwriting order(args.plan, traversal);
   const int64_t units = smaller(larger<int64_t>(kSlotBytes / 1024 / (order.slots + 1), 1), kWidest);
   const int64_t width = smaller(units * kUnit, args.length);
   const int64_t cost = args.plan.entries() * kUnit;
-  parallel(host, ceil_div(args.length, kUnit), cost, [&](int64_t first, int64_t last) {
+  parallel(context, ceil_div(args.length, kUnit), cost, [&](int64_t first, int64_t last) {
     const auto slots = std::make_unique_for_overwrite<T[]>(order.slots * width);
     const int64_t end = smaller(last * kUnit, args.length);
     for (int64_t begin = first * kUnit; begin < end; begin += width) {
@@ -115,18 +116,19 @@ void overwrite_rows(const MixArgs& args, Host& host, Tour tour, Write write, Com
 // Calls write(block) for all of the output. In place, commit(row, strip, staged, out) moves a
 // result that had to wait.
 template <class T, class Write, class Commit>
-void write_rows(const MixArgs& args, Host& host, Write write, Commit commit) {
+void write_rows(const MixArgs& args, Context& context, Write write, Commit commit) {
   const int64_t rows = args.plan.rows, bytes = rows * args.length * sizeof(T);
-  const bool streaming = worth_streaming(2 * bytes);
-  const bool by_rows = !args.in_place() && splits_by_rows(args.plan, streaming);
-  const auto stops =
-      by_rows ? std::vector<int32_t>() : Tour::along_cycles(args.plan, args.length * sizeof(T));
-  if (args.in_place()) return overwrite_rows<T>(args, host, Tour(stops), write, commit);
+  const bool nontemporal = worth_nontemporal(2 * bytes);
+  const bool by_rows = !args.in_place() && splits_by_rows(args.plan, nontemporal);
+  const auto visits = by_rows ? std::vector<int32_t>()
+                              : Traversal::along_cycles(args.plan, args.length * sizeof(T));
+  if (args.in_place()) return overwrite_rows<T>(args, context, Traversal(visits), write, commit);
   T* out = static_cast<T*>(args.out);
   const auto strips =
       by_rows ? Strips(args.length, args.length) : strips_for<T>(args.plan, args.length);
-  strips.for_each(host, rows, args.plan.fold, [&](Strip strip, int64_t begin, int64_t end) {
-    write(Block<T>{strip, Tour(stops), begin, end, out + strip.begin, args.length, streaming});
+  strips.for_each(context, rows, args.plan.fold, [&](Strip strip, int64_t begin, int64_t end) {
+    write(Block<T>{strip, Traversal(visits), begin, end, out + strip.begin, args.length,
+                   nontemporal});
   });
 }
 
@@ -142,8 +144,9 @@ struct Uses {
     return {uses + starts[source], uses + starts[source + 1]};
   }
 
-  Uses(const Plan& plan, Host& host)
-      : starts(host.scratch<int64_t>(plan.sources + 2)), uses(host.scratch<Use>(plan.entries())) {
+  Uses(const Plan& plan, Context& context)
+      : starts(context.scratch<int64_t>(plan.sources + 2)),
+        uses(context.scratch<Use>(plan.entries())) {
     std::fill_n(starts, plan.sources + 2, 0);
     for (int64_t entry = 0; entry < plan.entries(); ++entry) ++starts[plan.index[entry] + 2];
     std::partial_sum(starts, starts + plan.sources + 2, starts);

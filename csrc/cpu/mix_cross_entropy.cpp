@@ -1,6 +1,6 @@
 #include <numeric>
 
-#include "cpu/peaks.h"
+#include "cpu/label_masses.h"
 #include "cpu/planar_loss.h"
 
 namespace adamix::kernels {
@@ -92,8 +92,9 @@ void backward_rows(const CrossEntropyBackwardArgs args, int64_t begin, int64_t e
   using A = Acc<T>;
   const Targets& targets = args.targets;
   TileTerms<A> tile(targets, end - begin);
-  Peaks<A> peaks(targets);
-  const bool streaming = streams_gradient<T>(targets) && streams_before_peaks<T>(targets);
+  LabelMasses<A> label_masses(targets);
+  const bool nontemporal =
+      gradient_is_nontemporal<T>(targets) && long_enough_for_nontemporal<T>(targets);
   for (int64_t first = begin; first < end; first += tile.length) {
     tile.load(targets.place(first), end - first);
     const TileGradients<T> gradients(args, tile);
@@ -104,28 +105,28 @@ void backward_rows(const CrossEntropyBackwardArgs args, int64_t begin, int64_t e
       const TileRow<A> terms = tile[i];
       const T* logits = args.logits.at<T>(place);
       const A* class_weight = args.class_weight.at<A>(place);
-      write_vectors(args.out<T>(place), targets.classes, streaming, [=](int64_t at, auto lanes) {
+      write_vectors(args.out<T>(place), targets.classes, nontemporal, [=](int64_t at, auto lanes) {
         const Vec<T> weight = class_weight ? load(class_weight + at, lanes) : Vec<T>{} + 1;
         return encode<T>(gradient.template at<VectorMath>(load(logits + at, lanes), weight));
       });
-      peaks.for_each(
-          terms, [&](int64_t label, A mass) { args.write_peak<T>(place, label, mass, gradient); });
+      label_masses.for_each(
+          terms, [&](int64_t label, A mass) { args.write_label<T>(place, label, mass, gradient); });
     }
   }
 }
 
 // Calls body(tile, logits, class weights, any transposed copy) with the scores in planes.
 template <class T, class Body>
-void for_each_tile_in_planes(const CrossEntropyInputs& args, Host& host, Body body) {
+void for_each_tile_in_planes(const CrossEntropyInputs& args, Context& context, Body body) {
   using A = Acc<T>;
   const Targets& targets = args.targets;
   if (args.planar()) {
-    return for_each_plane_tile<A>(targets, host, [&](const TileTerms<A>& tile) {
+    return for_each_plane_tile<A>(targets, context, [&](const TileTerms<A>& tile) {
       body(tile, Planes<T>::of(args.logits, tile.first),
            Planes<A>::of(args.class_weight, tile.first), nullptr);
     });
   }
-  parallel(host, targets.rows(), row_cost(targets), [&](int64_t begin, int64_t end) {
+  parallel(context, targets.rows(), row_cost(targets), [&](int64_t begin, int64_t end) {
     TileTerms<A> tile(targets, smaller(end - begin, Transposed<T>::kRows));
     Transposed<T> logits;
     Transposed<A> weights;
@@ -154,20 +155,20 @@ double sum_of(const A* values, int64_t count) {
 
 }  // namespace
 
-void mix_cross_entropy(const CrossEntropyArgs& args, Host& host) {
+void mix_cross_entropy(const CrossEntropyArgs& args, Context& context) {
   const int64_t rows = args.targets.rows();
   dispatch_floating(args.dtype, [&]<class T>(T) {
     using A = Acc<T>;
     if (takes_planes(args)) {
       const auto forward =
           args.weighs_every_class() ? planar_forward<T, true> : planar_forward<T, false>;
-      for_each_tile_in_planes<T>(args, host, [&](auto& tile, auto logits, auto weights, void*) {
+      for_each_tile_in_planes<T>(args, context, [&](auto& tile, auto logits, auto weights, void*) {
         forward(args, tile, logits, weights);
       });
     } else {
       const auto forward =
           args.targets.floor_share == 0 ? forward_rows<T, false> : forward_rows<T, true>;
-      parallel(host, rows, row_cost(args.targets),
+      parallel(context, rows, row_cost(args.targets),
                [&](int64_t begin, int64_t end) { forward(args, begin, end); });
     }
     if (args.reduction == Reduction::None) return;
@@ -176,18 +177,18 @@ void mix_cross_entropy(const CrossEntropyArgs& args, Host& host) {
   });
 }
 
-void mix_cross_entropy_backward(const CrossEntropyBackwardArgs& args, Host& host) {
+void mix_cross_entropy_backward(const CrossEntropyBackwardArgs& args, Context& context) {
   dispatch_floating(args.dtype, [&]<class T>(T) {
     if (takes_planes(args)) {
       const auto backward =
           args.class_weight.data ? planar_backward<T, true> : planar_backward<T, false>;
       return for_each_tile_in_planes<T>(
-          args, host, [&](auto& tile, auto logits, auto weights, Transposed<T>* copy) {
+          args, context, [&](auto& tile, auto logits, auto weights, Transposed<T>* copy) {
             backward(args, tile, logits, weights, copy ? copy->planes : args.out<T>(tile.first));
             if (copy && args.grad_logits.data) copy->write(args.grad_logits, args.targets, tile);
           });
     }
-    parallel(host, args.targets.rows(), row_cost(args.targets),
+    parallel(context, args.targets.rows(), row_cost(args.targets),
              [&](int64_t begin, int64_t end) { backward_rows<T>(args, begin, end); });
   });
 }

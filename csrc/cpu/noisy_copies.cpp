@@ -50,7 +50,7 @@ class Tile {
         const int64_t at = r * row_quads_ + q;
         put(quads_ + at, lane_numbers<WordVec>() + static_cast<uint32_t>(column / kQuad + q));
         put(row_words_ + at, WordVec{} + static_cast<uint32_t>(id));
-        put(streams_ + at, WordVec{} + stream_word(Stream::Noise, id));
+        put(domains_ + at, WordVec{} + domain_word(Domain::Noise, id));
       }
     }
   }
@@ -63,7 +63,7 @@ class Tile {
     Words<VectorMath> words[kTileQuads / kWidth];
     for (int64_t q = 0; q < quads; q += kWidth) {
       words[q / kWidth] = noise_words<VectorMath>(keys, get(quads_ + q), get(row_words_ + q),
-                                                  get(streams_ + q), copy_word);
+                                                  get(domains_ + q), copy_word);
     }
     int64_t q = 0;
     for (; q < quads; q += kWidth) {
@@ -90,15 +90,15 @@ class Tile {
   static constexpr int64_t kCapacity = kTileQuads + 2 * kWidth;
   const Noise& noise_;
   const int64_t row_quads_;
-  alignas(64) uint32_t quads_[kCapacity], row_words_[kCapacity], streams_[kCapacity];
+  alignas(64) uint32_t quads_[kCapacity], row_words_[kCapacity], domains_[kCapacity];
   alignas(64) float normals_[kCapacity * kQuad];
 };
 
 template <class Body>
-void for_each_tile(const Noise& noise, Host& host, Body body) {
+void for_each_tile(const Noise& noise, Context& context, Body body) {
   const Tiling tiling(noise);
   const int64_t cost = (4 * noise.copies + 1) * kTileLength;
-  parallel(host, tiling.bands * tiling.strips, cost, [&](int64_t begin, int64_t end) {
+  parallel(context, tiling.bands * tiling.strips, cost, [&](int64_t begin, int64_t end) {
     for (int64_t task = begin; task < end; ++task) {
       Tile tile(noise, tiling, task / tiling.strips, task % tiling.strips);
       body(tile);
@@ -111,8 +111,8 @@ void forward_tile(const NoisyCopiesArgs args, Tile& tile) {
   using A = Acc<T>;
   const Noise& noise = args.noise;
   const auto perturb = Perturbation<Vec<T>>::template of<A>(args);
-  const bool streaming =
-      worth_streaming(noise.output_row(noise.copies, 0) * noise.length * sizeof(T));
+  const bool nontemporal =
+      worth_nontemporal(noise.output_row(noise.copies, 0) * noise.length * sizeof(T));
   for (int64_t copy = noise.original ? -1 : 0; copy < noise.copies; ++copy) {
     if (copy >= 0) tile.draw(copy);
     for (int64_t r = 0; r < tile.rows; ++r) {
@@ -123,7 +123,7 @@ void forward_tile(const NoisyCopiesArgs args, Tile& tile) {
       const A* std_row =
           args.std_tensor.by_column ? args.std_tensor.row<A>(row) + tile.column : nullptr;
       const Vec<T> std = Vec<T>{} + args.row_std<A>(row);
-      write_vectors(out, tile.length, streaming, [=](int64_t at, auto lanes) {
+      write_vectors(out, tile.length, nontemporal, [=](int64_t at, auto lanes) {
         const auto bits = read_bytes<Stored<T>>(x + at, lanes, sizeof(T));
         if (copy < 0) return bits;
         const Vec<T> scale = std_row ? load(std_row + at, lanes) : std;
@@ -135,14 +135,14 @@ void forward_tile(const NoisyCopiesArgs args, Tile& tile) {
 
 // grad_x is the sum of the gradient's blocks.
 template <class T>
-void sum_copies(const NoisyCopiesBackwardArgs& args, Host& host) {
+void sum_copies(const NoisyCopiesBackwardArgs& args, Context& context) {
   const Noise& noise = args.noise;
   const int64_t blocks = noise.copies + noise.original;
   // Rows that follow each other without gaps are summed as one.
   const bool dense = args.grad.stride == noise.length;
   const int64_t rows = dense ? 1 : noise.rows, length = noise.length * noise.rows / rows;
   Strips::cached<T>(1, length).for_each(
-      host, rows, blocks, [&](Strip strip, int64_t begin, int64_t end) {
+      context, rows, blocks, [&](Strip strip, int64_t begin, int64_t end) {
         for (int64_t row = begin; row < end; ++row) {
           T* out = static_cast<T*>(args.grad_x) + row * length + strip.begin;
           blend(out, strip.length, false, blocks, [&](int64_t block) {
@@ -173,9 +173,9 @@ void add_std_gradient(const NoisyCopiesBackwardArgs& args, Tile& tile, Acc<T>* s
 }
 
 template <class T>
-void std_gradient_by_row(const NoisyCopiesBackwardArgs& args, Host& host) {
+void std_gradient_by_row(const NoisyCopiesBackwardArgs& args, Context& context) {
   const int64_t length = args.noise.length;
-  for_each_tile(args.noise, host, [&](Tile& tile) {
+  for_each_tile(args.noise, context, [&](Tile& tile) {
     auto* sums = static_cast<Acc<T>*>(args.grad_std) + tile.first_row * length + tile.column;
     for (int64_t r = 0; r < tile.rows; ++r) std::fill_n(sums + r * length, tile.length, 0);
     add_std_gradient<T>(args, tile, sums, length);
@@ -183,15 +183,15 @@ void std_gradient_by_row(const NoisyCopiesBackwardArgs& args, Host& host) {
 }
 
 template <class T>
-void std_gradient_of_all_rows(const NoisyCopiesBackwardArgs& args, Host& host) {
+void std_gradient_of_all_rows(const NoisyCopiesBackwardArgs& args, Context& context) {
   using A = Acc<T>;
   const Noise& noise = args.noise;
   const Tiling tiling(noise);
   const int64_t bands_per_part = ceil_div(tiling.bands, ceil_div(256, tiling.strips));
   const int64_t parts = ceil_div(tiling.bands, bands_per_part);
-  A* partials = host.scratch<A>(parts * noise.length);
+  A* partials = context.scratch<A>(parts * noise.length);
   const int64_t cost = bands_per_part * noise.copies * kTileLength * 4;
-  parallel(host, parts * tiling.strips, cost, [&](int64_t begin, int64_t end) {
+  parallel(context, parts * tiling.strips, cost, [&](int64_t begin, int64_t end) {
     for (int64_t task = begin; task < end; ++task) {
       const int64_t part = task / tiling.strips, strip = task % tiling.strips;
       A* sums = partials + part * noise.length + strip * kTileLength;
@@ -203,22 +203,22 @@ void std_gradient_of_all_rows(const NoisyCopiesBackwardArgs& args, Host& host) {
       }
     }
   });
-  sum_partials(host, partials, parts, noise.length, static_cast<A*>(args.grad_std));
+  sum_partials(context, partials, parts, noise.length, static_cast<A*>(args.grad_std));
 }
 
 }  // namespace
 
-void noisy_copies(const NoisyCopiesArgs& args, Host& host) {
+void noisy_copies(const NoisyCopiesArgs& args, Context& context) {
   dispatch_data(args.dtype, [&]<class T>(T) {
-    for_each_tile(args.noise, host, [&](Tile& tile) { forward_tile<T>(args, tile); });
+    for_each_tile(args.noise, context, [&](Tile& tile) { forward_tile<T>(args, tile); });
   });
 }
 
-void noisy_copies_backward(const NoisyCopiesBackwardArgs& args, Host& host) {
+void noisy_copies_backward(const NoisyCopiesBackwardArgs& args, Context& context) {
   dispatch_floating(args.dtype, [&]<class T>(T) {
-    if (args.grad_x) sum_copies<T>(args, host);
+    if (args.grad_x) sum_copies<T>(args, context);
     if (!args.grad_std) return;
-    (args.std_rows > 1 ? std_gradient_by_row<T> : std_gradient_of_all_rows<T>)(args, host);
+    (args.std_rows > 1 ? std_gradient_by_row<T> : std_gradient_of_all_rows<T>)(args, context);
   });
 }
 

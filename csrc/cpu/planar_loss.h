@@ -11,11 +11,11 @@ namespace adamix {
 // Calls body(tile) for neighbouring positions of one sample at a time. Their state stays in L1, and
 // each plane gives a stretch long enough for the hardware prefetcher.
 template <class A, class Body>
-void for_each_plane_tile(const Targets& targets, Host& host, Body body) {
+void for_each_plane_tile(const Targets& targets, Context& context, Body body) {
   const int64_t tiles = ceil_div(targets.positions, kTileRows);
   const int64_t width = ceil_div(ceil_div(targets.positions, tiles), 16) * 16;
   const int64_t cost = width * (2 * targets.classes + 16);
-  parallel(host, targets.plan.rows * tiles, cost, [&](int64_t begin, int64_t end) {
+  parallel(context, targets.plan.rows * tiles, cost, [&](int64_t begin, int64_t end) {
     TileTerms<A> tile(targets, width);
     for (int64_t task = begin; task < end; ++task) {
       const int64_t sample = task / tiles, position = task % tiles * width;
@@ -56,22 +56,23 @@ void planar_backward(const CrossEntropyBackwardArgs& args, const TileTerms<Acc<T
   const TileGradients<T> gradients(args, tile);
   if (!args.grad_logits.data) return;
   const int64_t stride = planes.stride;
-  const bool streaming = args.planar() && streams_gradient<T>(args.targets) &&
-                         stride * sizeof(T) % 64 == 0 && reinterpret_cast<uintptr_t>(out) % 64 == 0;
+  const bool nontemporal = args.planar() && gradient_is_nontemporal<T>(args.targets) &&
+                           stride * sizeof(T) % 64 == 0 &&
+                           reinterpret_cast<uintptr_t>(out) % 64 == 0;
   for_each_class_batch<4>(args.targets.classes, [&](int64_t first, auto batch) {
     constexpr int kCount = decltype(batch)::value;
     for_each_vector<T>(tile.length, [&](int64_t at, auto lanes) __attribute__((always_inline)) {
-      const auto peaks = tile.template peaks<kCount>(first, at);
+      const auto label_masses = tile.template label_masses<kCount>(first, at);
       const auto gradient = gradients.vectors[at / kLanes<T>];
       ADAMIX_UNROLL
       for (int i = 0; i < kCount; ++i) {
         const int64_t offset = (first + i) * stride + at;
         const Vec<T> weight = Weighted ? weights.repeated(first + i, at, lanes) : Vec<T>{} + 1;
         const Stored<T> bits = encode<T>(gradient.template at<VectorMath>(
-            planes.values(first + i, at, lanes), weight, peaks[i]));
+            planes.values(first + i, at, lanes), weight, label_masses[i]));
         // A narrower vector would leave each of the lines half written for a while.
-        if (std::is_same_v<decltype(lanes), Whole> && sizeof(bits) == 64 && streaming) {
-          stream_bytes(out + offset, bits);
+        if (std::is_same_v<decltype(lanes), Whole> && sizeof(bits) == 64 && nontemporal) {
+          write_nontemporal(out + offset, bits);
         } else {
           write_bytes(out + offset, bits, lanes, sizeof(T));
         }

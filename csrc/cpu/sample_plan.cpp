@@ -2,8 +2,8 @@
 
 namespace adamix::kernels {
 
-void sample_plan(const SamplePlanArgs& args, Host& host) {
-  run_rows<float>(args, host, 64 * args.fold);
+void sample_plan(const SamplePlanArgs& args, Context& context) {
+  run_rows<float>(args, context, 64 * args.fold);
 }
 
 }  // namespace adamix::kernels

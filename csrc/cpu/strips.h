@@ -33,8 +33,8 @@ class Strips {
 
   // Calls body(strip, first_row, end_row) in parallel; an element costs `cost`.
   template <class Body>
-  void for_each(Host& host, int64_t rows, int64_t cost, Body body) const {
-    parallel(host, count() * rows, (width() + 32) * cost, [&](int64_t begin, int64_t end) {
+  void for_each(Context& context, int64_t rows, int64_t cost, Body body) const {
+    parallel(context, count() * rows, (width() + 32) * cost, [&](int64_t begin, int64_t end) {
       while (begin < end) {
         const int64_t row = begin % rows, taken = smaller(rows - row, end - begin);
         body((*this)[begin / rows], row, row + taken);

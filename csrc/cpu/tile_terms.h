@@ -25,11 +25,11 @@ struct TileRow {
   const Label<A>* labels;
   const A* weights;
   int64_t stride, fold;
-  A peak_share;
+  A label_share;
 
   int64_t count() const { return fold; }
   int64_t label(int64_t j) const { return labels[j * stride]; }
-  A peak_mass(int64_t j) const { return peak_share * weights[j * stride]; }
+  A label_mass(int64_t j) const { return label_share * weights[j * stride]; }
 };
 
 // The vector form of RowTerms. An ignored term has weight 0, as have those that fill the last
@@ -76,12 +76,12 @@ class TileTerms {
 
   // The mass above the floor of Count classes from `label` on, for the vector of rows from `at` on.
   template <int Count>
-  ADAMIX_SHARED std::array<Vec<A>, Count> peaks(int64_t label, int64_t at) const {
+  ADAMIX_SHARED std::array<Vec<A>, Count> label_masses(int64_t label, int64_t at) const {
     std::array<Vec<A>, Count> sums{};
     for (int64_t j = 0; j < targets_.plan.fold; ++j) {
       const auto own =
           read_bytes<LabelVec<A>>(labels(j) + at, Whole{}, 0) - static_cast<Label<A>>(label);
-      const Vec<A> mass = static_cast<A>(targets_.peak_share) * adamix::load(weights(j) + at);
+      const Vec<A> mass = static_cast<A>(targets_.label_share) * adamix::load(weights(j) + at);
       ADAMIX_UNROLL
       for (int i = 0; i < Count; ++i) sums[i] = own == i ? sums[i] + mass : sums[i];
     }
@@ -103,7 +103,7 @@ class TileTerms {
 
   TileRow<A> operator[](int64_t i) const {
     return {labels(0) + i, weights(0) + i, stride_, targets_.plan.fold,
-            static_cast<A>(targets_.peak_share)};
+            static_cast<A>(targets_.label_share)};
   }
 
  private:

@@ -44,22 +44,22 @@ __global__ void __launch_bounds__(kBlock) add_up_kernel(int64_t sums, int64_t pa
 
 // Calls finish(i, the sum over p of read(i, p)) for each i below `sums`.
 template <class Read, class Finish>
-void add_up(Host& host, int64_t sums, int64_t parts, Read read, Finish finish) {
+void add_up(Context& context, int64_t sums, int64_t parts, Read read, Finish finish) {
   using Value = typename Read::Value;
   constexpr int64_t kPartsPerLane = 8, kMostInOneBlock = 32 * kBlock;
   const auto shape = [&](int64_t chunk, int64_t chunks) {
     return Shape(sums, power_of_two(chunk / kPartsPerLane, kBlock), chunks);
   };
   if (parts <= kMostInOneBlock || sums * kBlock >= kBusyThreads) {
-    return launch(add_up_kernel<Read, Finish>, shape(parts, 1), host, sums, parts, parts, read,
+    return launch(add_up_kernel<Read, Finish>, shape(parts, 1), context, sums, parts, parts, read,
                   finish);
   }
   const int64_t chunk = larger(kPartsPerLane * kBlock, ceil_div(parts, kMostInOneBlock));
   const int64_t chunks = ceil_div(parts, chunk);
-  Value* subtotals = host.scratch<Value>(sums * chunks);
-  launch(add_up_kernel<Read, RoundInto<Value>>, shape(chunk, chunks), host, sums, parts, chunk,
+  Value* subtotals = context.scratch<Value>(sums * chunks);
+  launch(add_up_kernel<Read, RoundInto<Value>>, shape(chunk, chunks), context, sums, parts, chunk,
          read, RoundInto<Value>{subtotals});
-  add_up(host, sums, chunks, Parts<Value>{subtotals, chunks, 1}, finish);
+  add_up(context, sums, chunks, Parts<Value>{subtotals, chunks, 1}, finish);
 }
 
 }  // namespace adamix

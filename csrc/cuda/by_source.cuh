@@ -93,18 +93,18 @@ __global__ void __launch_bounds__(kBlock)
 }
 
 template <class T, class S, class Walker, class Args>
-void walk_sources(const Args& args, Host& host, int lanes) {
+void walk_sources(const Args& args, Context& context, int lanes) {
   const int64_t entries = args.plan.entries(), strips = S::strips(args.length, lanes);
   // A short list can't hold a group up for long, and a long row keeps many groups at work on it.
   const bool cuts = entries > (strips * lanes < kBusyThreads / 16 ? 16 * kPiece : 1 << 16);
   const int64_t pieces = cuts ? ceil_div(entries, kPiece) : 0;
-  const BySource<T> work{group_uses<Acc<T>>(args.plan, host), strips, pieces,
-                         cuts ? host.scratch<Acc<T>>(pieces * args.length) : nullptr};
+  const BySource<T> work{group_uses<Acc<T>>(args.plan, context), strips, pieces,
+                         cuts ? context.scratch<Acc<T>>(pieces * args.length) : nullptr};
   launch(by_source_kernel<T, S, Walker, Args>, Shape(pieces + args.plan.sources, lanes, strips),
-         host, args, work);
+         context, args, work);
   using Merged = Slice<1, 8>;
   for (int64_t step = 1; step < pieces; step *= kPiece) {
-    launch(merge_pieces_kernel<T, Merged>, Merged::shape(pieces, args.length), host,
+    launch(merge_pieces_kernel<T, Merged>, Merged::shape(pieces, args.length), context,
            static_cast<MixBackwardArgs>(args), work, step);
   }
 }

@@ -98,23 +98,23 @@ struct CutWalker {
 };
 
 template <class T, class S>
-void launch_backward(const CutMixBackwardArgs& args, Host& host) {
-  walk_sources<T, S, CutWalker<T, S>>(args, host, S::lanes(args.length, kBlock));
+void launch_backward(const CutMixBackwardArgs& args, Context& context) {
+  walk_sources<T, S, CutWalker<T, S>>(args, context, S::lanes(args.length, kBlock));
 }
 
 }  // namespace
 
-void cutmix_backward(const CutMixBackwardArgs& args, Host& host) {
+void cutmix_backward(const CutMixBackwardArgs& args, Context& context) {
   dispatch_floating(args.dtype, [&]<class T>(T) {
     if (aligned<T>(args.grad, args.length)) {
-      return launch_backward<T, Slice<kPackWidth<T>, 2>>(args, host);
+      return launch_backward<T, Slice<kPackWidth<T>, 2>>(args, context);
     }
-    launch_backward<T, Slice<1, 4>>(args, host);
+    launch_backward<T, Slice<1, 4>>(args, context);
   });
 }
 
-void cutmix(const CutMixArgs& args, Host& host) {
-  dispatch_data(args.dtype, [&]<class T>(T) { write_rows<T, Paste>(args, host); });
+void cutmix(const CutMixArgs& args, Context& context) {
+  dispatch_data(args.dtype, [&]<class T>(T) { write_rows<T, Paste>(args, context); });
 }
 
 }  // namespace adamix::kernels

@@ -12,8 +12,8 @@ __global__ void __launch_bounds__(kBlock) rows_kernel(const Args args) {
 }
 
 template <class T, class Args>
-void run_rows(const Args& args, const Host& host) {
-  launch(rows_kernel<T, Args>, Shape(args.rows, 1), host, args);
+void run_rows(const Args& args, const Context& context) {
+  launch(rows_kernel<T, Args>, Shape(args.rows, 1), context, args);
 }
 
 }  // namespace adamix

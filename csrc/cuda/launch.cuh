@@ -20,9 +20,9 @@ constexpr int kResidentBlocks = 4;
 // alone, so that sums come in the same order on every GPU.
 constexpr int64_t kBusyThreads = 1 << 18;
 
-inline cudaStream_t current_stream(const Host& host) {
+inline cudaStream_t current_stream(const Context& context) {
   void* stream = nullptr;
-  if (aoti_torch_get_current_cuda_stream(host.device_index(), &stream) != AOTI_TORCH_SUCCESS) {
+  if (aoti_torch_get_current_cuda_stream(context.device_index(), &stream) != AOTI_TORCH_SUCCESS) {
     throw std::runtime_error("adamix: PyTorch gave no current CUDA stream");
   }
   return static_cast<cudaStream_t>(stream);
@@ -87,11 +87,12 @@ void with_flag(bool flag, Body body) {
 }
 
 template <class... Parameters, class... Arguments>
-void launch(void (*kernel)(Parameters...), Shape shape, const Host& host, Arguments... arguments) {
+void launch(void (*kernel)(Parameters...), Shape shape, const Context& context,
+            Arguments... arguments) {
   cudaLaunchConfig_t config{};
   config.gridDim = shape.grid;
   config.blockDim = shape.block;
-  config.stream = current_stream(host);
+  config.stream = current_stream(context);
   check_cuda(cudaLaunchKernelEx(&config, kernel, arguments...));
 }
 

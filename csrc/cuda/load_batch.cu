@@ -32,11 +32,11 @@ __global__ void __launch_bounds__(kBlock) load_batch_kernel(const LoadBatchArgs 
 
 }  // namespace
 
-void load_batch(const LoadBatchArgs& args, Host& host) {
+void load_batch(const LoadBatchArgs& args, Context& context) {
   dispatch_floating(args.dtype, [&]<class T>(T) {
     if constexpr (!std::is_same_v<T, double>) {
-      launch(load_batch_kernel<T>, Slice<kPackWidth<T>, 1>::shape(args.batch, args.length()), host,
-             args);
+      launch(load_batch_kernel<T>, Slice<kPackWidth<T>, 1>::shape(args.batch, args.length()),
+             context, args);
     }
   });
 }

@@ -103,7 +103,7 @@ __global__ void __launch_bounds__(kBlock, kResidentBlocks)
 }
 
 template <class T, class S>
-void launch_backward(const MixBackwardArgs& given, Host& host) {
+void launch_backward(const MixBackwardArgs& given, Context& context) {
   using A = Acc<T>;
   const Plan& plan = given.plan;
   const int lanes = S::lanes(given.length, kWarp);
@@ -111,37 +111,38 @@ void launch_backward(const MixBackwardArgs& given, Host& host) {
   A* grad_weights = static_cast<A*>(given.grad_weights);
   const bool in_parts = grad_weights && strips > 1;
   const BackwardArgs<T> args{given,
-                             in_parts ? host.scratch<A>(strips * plan.entries()) : grad_weights};
+                             in_parts ? context.scratch<A>(strips * plan.entries()) : grad_weights};
   // The one pass reads all of x, which is a waste where most sources are unused.
   const bool one_pass = args.grad_x && grad_weights && plan.sources <= plan.entries();
-  if (args.grad_x && !one_pass) walk_sources<T, S, MixWalker<T, S, Dots::None>>(args, host, lanes);
+  if (args.grad_x && !one_pass)
+    walk_sources<T, S, MixWalker<T, S, Dots::None>>(args, context, lanes);
   if (!grad_weights) return;
   with_flag(lanes == kWarp, [&](auto whole_warps) {
     constexpr Dots kKind = whole_warps ? Dots::OfWarps : Dots::OfNarrowGroups;
-    if (one_pass) return walk_sources<T, S, MixWalker<T, S, kKind>>(args, host, lanes);
-    launch(by_row_kernel<T, S, kKind>, Shape(plan.rows, lanes, strips), host, args, strips);
+    if (one_pass) return walk_sources<T, S, MixWalker<T, S, kKind>>(args, context, lanes);
+    launch(by_row_kernel<T, S, kKind>, Shape(plan.rows, lanes, strips), context, args, strips);
   });
   if (in_parts) {
-    add_up(host, plan.entries(), strips, Parts<A>{args.dots, 1, plan.entries()},
+    add_up(context, plan.entries(), strips, Parts<A>{args.dots, 1, plan.entries()},
            RoundInto<A>{grad_weights});
   }
 }
 
 }  // namespace
 
-void mix(const MixArgs& args, Host& host) {
+void mix(const MixArgs& args, Context& context) {
   dispatch_data(args.dtype, [&]<class T>(T) {
-    if (args.plan.fold <= 2) return write_rows<T, Blend<2>>(args, host);
-    write_rows<T, Blend<4>>(args, host);
+    if (args.plan.fold <= 2) return write_rows<T, Blend<2>>(args, context);
+    write_rows<T, Blend<4>>(args, context);
   });
 }
 
-void mix_backward(const MixBackwardArgs& args, Host& host) {
+void mix_backward(const MixBackwardArgs& args, Context& context) {
   dispatch_floating(args.dtype, [&]<class T>(T) {
     if (aligned<T>(args.grad, args.length) && aligned<T>(args.x, args.length)) {
-      return launch_backward<T, Slice<kPackWidth<T>, 2>>(args, host);
+      return launch_backward<T, Slice<kPackWidth<T>, 2>>(args, context);
     }
-    launch_backward<T, Slice<1, 4>>(args, host);
+    launch_backward<T, Slice<1, 4>>(args, context);
   });
 }
 

@@ -88,13 +88,13 @@ __global__ void __launch_bounds__(kBlock, kResidentBlocks) overwrite_rows_kernel
 }
 
 template <class T, class S, class Rule, class Args>
-void launch_write_rows(const Args& args, const Host& host) {
-  launch(write_rows_kernel<T, S, Rule, Args>, S::shape(args.plan.rows, args.length), host, args);
+void launch_write_rows(const Args& args, const Context& context) {
+  launch(write_rows_kernel<T, S, Rule, Args>, S::shape(args.plan.rows, args.length), context, args);
 }
 
 // Writes Rule::of<T>(args, row, slice) for all of the output.
 template <class T, class Rule, class Args>
-void write_rows(Args args, Host& host) {
+void write_rows(Args args, Context& context) {
   using Wide = Slice<kPackWidth<T>, 1>;
   const int64_t rows = args.plan.rows;
   const bool packed = aligned<T>(args.x, args.length) && aligned(args.out);
@@ -105,19 +105,19 @@ void write_rows(Args args, Host& host) {
           Wide::lanes(args.length, smaller(kStagedPacks / power_of_two(rows, kStagedPacks), kWarp));
       const Shape shape(Shape(1, lanes, Wide::strips(args.length, lanes)).grid,
                         dim3(lanes, kBlock / lanes));
-      return launch(overwrite_rows_kernel<T, Rule, Args>, shape, host, args);
+      return launch(overwrite_rows_kernel<T, Rule, Args>, shape, context, args);
     }
-    T* copy = host.scratch<T>(rows * args.length);
+    T* copy = context.scratch<T>(rows * args.length);
     check_cuda(cudaMemcpyAsync(copy, args.x.data, rows * args.length * sizeof(T),
-                               cudaMemcpyDeviceToDevice, current_stream(host)));
+                               cudaMemcpyDeviceToDevice, current_stream(context)));
     args.x.data = copy;
   }
   if (packed) {
     // A pack of uint8 alone fills 16 registers with sums.
     constexpr int kPacks = sizeof(T) == 1 ? 1 : Rule::kPacks;
-    return launch_write_rows<T, Slice<kPackWidth<T>, kPacks>, Rule>(args, host);
+    return launch_write_rows<T, Slice<kPackWidth<T>, kPacks>, Rule>(args, context);
   }
-  launch_write_rows<T, Slice<1, 4>, Rule>(args, host);
+  launch_write_rows<T, Slice<1, 4>, Rule>(args, context);
 }
 
 }  // namespace adamix

@@ -1,5 +1,5 @@
 #include "cuda/add_up.cuh"
-#include "cuda/peaks.cuh"
+#include "cuda/label_masses.cuh"
 
 namespace adamix::kernels {
 namespace {
@@ -210,51 +210,52 @@ __global__ void __launch_bounds__(kBlock, sizeof(T) == 8 || !Plain ? 2 : kReside
   }
   if (!args.grad_logits.data) return;
   Classes::template write<Plain>(args, terms, segment, gradient);
-  for_each_peak(terms, segment,
-                [&](int64_t label, A mass) { args.write_peak<T>(terms, label, mass, gradient); });
+  for_each_label(terms, segment,
+                 [&](int64_t label, A mass) { args.write_label<T>(terms, label, mass, gradient); });
 }
 
 template <class T, class Classes>
-void launch_forward(const CrossEntropyArgs& args, Host& host) {
+void launch_forward(const CrossEntropyArgs& args, Context& context) {
   using A = Acc<T>;
   const int64_t rows = args.targets.rows();
   const Segments segments = Classes::segments(rows, args.targets.classes);
-  auto* partials = segments.count > 1 ? host.scratch<RowSums<A>>(rows * segments.count) : nullptr;
+  auto* partials =
+      segments.count > 1 ? context.scratch<RowSums<A>>(rows * segments.count) : nullptr;
   launch(args.weighs_every_class() ? loss_kernel<T, Classes, true> : loss_kernel<T, Classes, false>,
-         segments.shape(), host, args, segments, partials);
+         segments.shape(), context, args, segments, partials);
   if (partials) {
-    launch(merge_segments_kernel<T>, Shape(rows, power_of_two(segments.count / 4, kWarp)), host,
+    launch(merge_segments_kernel<T>, Shape(rows, power_of_two(segments.count / 4, kWarp)), context,
            args, partials, segments.count);
   }
   if (args.reduction == Reduction::None) return;
-  add_up(host, 1, rows,
+  add_up(context, 1, rows,
          ReadRow<A>{args.stats_field<A>(kLossField), args.stats_field<A>(kCountField)},
          FinishBatch<A>{args});
 }
 
 template <class T, class Classes>
-void launch_backward(const CrossEntropyBackwardArgs& args, Host& host, bool aligned_alike) {
+void launch_backward(const CrossEntropyBackwardArgs& args, Context& context, bool aligned_alike) {
   const Segments segments =
       Classes::segments(args.targets.rows(), args.grad_logits.data ? args.targets.classes : 0);
   launch(aligned_alike && !args.weighs_every_class() ? loss_backward_kernel<T, Classes, true>
                                                      : loss_backward_kernel<T, Classes, false>,
-         segments.shape(), host, args, segments);
+         segments.shape(), context, args, segments);
 }
 
 }  // namespace
 
-void mix_cross_entropy(const CrossEntropyArgs& args, Host& host) {
+void mix_cross_entropy(const CrossEntropyArgs& args, Context& context) {
   dispatch_floating(args.dtype, [&]<class T>(T) {
-    if (args.planar()) return launch_forward<T, PlanarClasses<T>>(args, host);
-    launch_forward<T, AdjacentClasses<T>>(args, host);
+    if (args.planar()) return launch_forward<T, PlanarClasses<T>>(args, context);
+    launch_forward<T, AdjacentClasses<T>>(args, context);
   });
 }
 
-void mix_cross_entropy_backward(const CrossEntropyBackwardArgs& args, Host& host) {
+void mix_cross_entropy_backward(const CrossEntropyBackwardArgs& args, Context& context) {
   dispatch_floating(args.dtype, [&]<class T>(T) {
-    if (args.planar()) return launch_backward<T, PlanarClasses<T>>(args, host, true);
+    if (args.planar()) return launch_backward<T, PlanarClasses<T>>(args, context, true);
     const int64_t drift = args.logits.sample_stride - args.grad_logits.sample_stride;
-    launch_backward<T, AdjacentClasses<T>>(args, host,
+    launch_backward<T, AdjacentClasses<T>>(args, context,
                                            aligned(args.logits.data) && drift % kPackWidth<T> == 0);
   });
 }

@@ -50,18 +50,18 @@ struct Task {
 // The normals of a thread's elements, copy after copy.
 template <int Count>
 struct Normals {
-  const uint32_t quad, row_word, stream;
+  const uint32_t quad, row_word, domain;
   float values[Count];
 
   __device__ __forceinline__ Normals(int64_t id, int64_t column)
       : quad(static_cast<uint32_t>(column / kQuad)),
         row_word(static_cast<uint32_t>(id)),
-        stream(stream_word(Stream::Noise, id)) {}
+        domain(domain_word(Domain::Noise, id)) {}
 
   __device__ __forceinline__ void draw(const RoundKeys& keys, uint32_t copy_word) {
     ADAMIX_UNROLL
     for (int q = 0; q < Count / kQuad; ++q) {
-      quad_normals(noise_words<ScalarMath>(keys, quad + q, row_word, stream, copy_word),
+      quad_normals(noise_words<ScalarMath>(keys, quad + q, row_word, domain, copy_word),
                    values + q * kQuad);
     }
   }
@@ -179,7 +179,7 @@ __global__ void __launch_bounds__(kBlock, ToStd ? 2 : kResidentBlocks)
 }
 
 template <class T>
-void launch_backward(const NoisyCopiesBackwardArgs& args, Host& host) {
+void launch_backward(const NoisyCopiesBackwardArgs& args, Context& context) {
   using A = Acc<T>;
   const int64_t rows = args.noise.rows, length = args.noise.length;
   const int64_t spans = ceil_div(length, kSpan<T>), std_count = args.std_rows * length;
@@ -191,39 +191,39 @@ void launch_backward(const NoisyCopiesBackwardArgs& args, Host& host) {
   const int64_t std_parts = args.grad_std ? runs.count * row_parts / args.std_rows : 0;
   const Partials<A> partials{
       runs, row_parts,
-      args.grad_x && runs.count > 1 ? host.scratch<A>(runs.count * rows * length) : nullptr,
-      std_parts > 1 ? host.scratch<A>(std_parts * std_count) : static_cast<A*>(args.grad_std)};
+      args.grad_x && runs.count > 1 ? context.scratch<A>(runs.count * rows * length) : nullptr,
+      std_parts > 1 ? context.scratch<A>(std_parts * std_count) : static_cast<A*>(args.grad_std)};
   with_flag(whole_spans<T>(args.grad, length), [&](auto whole) {
     launch(args.grad_std ? noise_backward_kernel<T, whole, true>
                          : noise_backward_kernel<T, whole, false>,
-           runs.shape, host, args, partials);
+           runs.shape, context, args, partials);
   });
   if (partials.to_x) {
-    add_up(host, rows * length, runs.count, Parts<A>{partials.to_x, 1, rows * length},
+    add_up(context, rows * length, runs.count, Parts<A>{partials.to_x, 1, rows * length},
            RoundInto<T>{static_cast<T*>(args.grad_x)});
   }
   if (std_parts > 1) {
-    add_up(host, std_count, std_parts, Parts<A>{partials.to_std, 1, std_count},
+    add_up(context, std_count, std_parts, Parts<A>{partials.to_std, 1, std_count},
            RoundInto<A>{static_cast<A*>(args.grad_std)});
   }
 }
 
 }  // namespace
 
-void noisy_copies(const NoisyCopiesArgs& args, Host& host) {
+void noisy_copies(const NoisyCopiesArgs& args, Context& context) {
   const int64_t rows = args.noise.rows, length = args.noise.length;
   dispatch_data(args.dtype, [&]<class T>(T) {
     using A = Acc<T>;
     const CopyRuns runs(args.noise.copies, OwnSlice<T>::shape(rows, length), 1);
     const bool plain =
         whole_spans<T>(args.x, length) && args.low == -INFINITY && args.high == INFINITY;
-    launch(plain ? noise_kernel<T, true> : noise_kernel<T, false>, runs.shape, host, args,
+    launch(plain ? noise_kernel<T, true> : noise_kernel<T, false>, runs.shape, context, args,
            Perturbation<A>::template of<A>(args), runs);
   });
 }
 
-void noisy_copies_backward(const NoisyCopiesBackwardArgs& args, Host& host) {
-  dispatch_floating(args.dtype, [&]<class T>(T) { launch_backward<T>(args, host); });
+void noisy_copies_backward(const NoisyCopiesBackwardArgs& args, Context& context) {
+  dispatch_floating(args.dtype, [&]<class T>(T) { launch_backward<T>(args, context); });
 }
 
 }  // namespace adamix::kernels

@@ -2,6 +2,6 @@
 
 namespace adamix::kernels {
 
-void sample_plan(const SamplePlanArgs& args, Host& host) { run_rows<float>(args, host); }
+void sample_plan(const SamplePlanArgs& args, Context& context) { run_rows<float>(args, context); }
 
 }  // namespace adamix::kernels

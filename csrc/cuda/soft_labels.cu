@@ -1,5 +1,5 @@
 #include "cuda/add_up.cuh"
-#include "cuda/peaks.cuh"
+#include "cuda/label_masses.cuh"
 
 namespace adamix::kernels {
 namespace {
@@ -23,8 +23,8 @@ __global__ void __launch_bounds__(kBlock)
     ADAMIX_UNROLL
     for (int p = 0; p < P::kCount; ++p) pack.store(out + segment.begin + places[p]);
   });
-  for_each_peak(terms, segment,
-                [&](int64_t label, A mass) { out[label] = round_to<T>(floor + mass); });
+  for_each_label(terms, segment,
+                 [&](int64_t label, A mass) { out[label] = round_to<T>(floor + mass); });
 }
 
 // Writes a row's terms, given the sum of its gradient.
@@ -61,23 +61,24 @@ __global__ void __launch_bounds__(kBlock)
 
 }  // namespace
 
-void soft_labels(const SoftLabelsArgs& args, Host& host) {
+void soft_labels(const SoftLabelsArgs& args, Context& context) {
   dispatch_floating(args.dtype, [&]<class T>(T) {
     const auto segments = Segments::of_packs<T>(args.targets.rows(), args.targets.classes);
-    launch(soft_labels_kernel<T>, segments.shape(), host, args, segments);
+    launch(soft_labels_kernel<T>, segments.shape(), context, args, segments);
   });
 }
 
-void soft_labels_backward(const SoftLabelsBackwardArgs& args, Host& host) {
+void soft_labels_backward(const SoftLabelsBackwardArgs& args, Context& context) {
   const int64_t rows = args.targets.rows();
   dispatch_floating(args.dtype, [&]<class T>(T) {
     using A = Acc<T>;
     const auto segments =
         Segments::of_packs<T>(rows, args.targets.floor_share == 0 ? 0 : args.targets.classes);
-    A* partials = segments.count > 1 ? host.scratch<A>(rows * segments.count) : nullptr;
+    A* partials = segments.count > 1 ? context.scratch<A>(rows * segments.count) : nullptr;
     const WriteTerms<T> write{args};
-    launch(soft_labels_backward_kernel<T>, segments.shape(), host, write, segments, partials);
-    if (partials) add_up(host, rows, segments.count, Parts<A>{partials, segments.count, 1}, write);
+    launch(soft_labels_backward_kernel<T>, segments.shape(), context, write, segments, partials);
+    if (partials)
+      add_up(context, rows, segments.count, Parts<A>{partials, segments.count, 1}, write);
   });
 }
 

@@ -58,22 +58,22 @@ __global__ void __launch_bounds__(kBlock)
 }  // namespace
 
 template <class A>
-Uses<A> group_uses(const Plan& plan, Host& host) {
+Uses<A> group_uses(const Plan& plan, Context& context) {
   const int64_t entries = plan.entries(), items = larger(entries, plan.sources + 1);
   // One allocation, as each costs a small call host time.
   auto* uses = static_cast<Use<A>*>(
-      host.scratch_bytes(entries * sizeof(Use<A>) + (plan.sources + 1) * sizeof(int64_t)));
+      context.scratch_bytes(entries * sizeof(Use<A>) + (plan.sources + 1) * sizeof(int64_t)));
   auto* starts = reinterpret_cast<int64_t*>(uses + entries);
   if (items <= kMostComparisons / larger<int64_t>(entries, 4 * kWarp)) {
-    launch(count_uses_kernel<A>, Shape(items, kWarp), host, plan, uses, starts);
+    launch(count_uses_kernel<A>, Shape(items, kWarp), context, plan, uses, starts);
   } else {
-    launch(sorted_uses_kernel<A>, Shape(items, 1), host, plan, host.argsort(plan.index, entries),
-           uses, starts);
+    launch(sorted_uses_kernel<A>, Shape(items, 1), context, plan,
+           context.argsort(plan.index, entries), uses, starts);
   }
   return {uses, starts};
 }
 
-template Uses<float> group_uses(const Plan&, Host&);
-template Uses<double> group_uses(const Plan&, Host&);
+template Uses<float> group_uses(const Plan&, Context&);
+template Uses<double> group_uses(const Plan&, Context&);
 
 }  // namespace adamix

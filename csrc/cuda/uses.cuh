@@ -21,6 +21,6 @@ struct Uses {
 
 // For float and double.
 template <class A>
-Uses<A> group_uses(const Plan& plan, Host& host);
+Uses<A> group_uses(const Plan& plan, Context& context);
 
 }  // namespace adamix

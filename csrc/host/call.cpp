@@ -20,7 +20,7 @@ int32_t shim_dtype(DType dtype) {
 
 // A large allocation is often fresh memory, whose page faults cost several times the kernel.
 // Mapping the pages in bulk is cheaper. If the system declines, they fault in as usual.
-void map_fresh_pages([[maybe_unused]] Host& host, [[maybe_unused]] const void* data,
+void map_fresh_pages([[maybe_unused]] Context& context, [[maybe_unused]] const void* data,
                      [[maybe_unused]] int64_t bytes) {
 #ifdef MADV_POPULATE_WRITE
   // A huge page, so that where those are on, no two threads clear the same one.
@@ -35,7 +35,7 @@ void map_fresh_pages([[maybe_unused]] Host& host, [[maybe_unused]] const void* d
     madvise(static_cast<char*>(start) + begin * kChunk, (end - begin) * kChunk,
             MADV_POPULATE_WRITE);
   };
-  host.parallel_for(chunks, 1, map, first);
+  context.parallel_for(chunks, 1, map, first);
 #endif
 }
 
@@ -169,9 +169,9 @@ void Call::expect_range(const char* name, Ints values, int64_t count, int64_t en
   }
 }
 
-void Call::parallel_for(int64_t count, int64_t grain, RangeBody body, void* context) {
+void Call::parallel_for(int64_t count, int64_t grain, RangeBody body, void* closure) {
   torch::stable::parallel_for(0, count, grain,
-                              [=](int64_t begin, int64_t end) { body(begin, end, context); });
+                              [=](int64_t begin, int64_t end) { body(begin, end, closure); });
 }
 
 void* Call::scratch_bytes(int64_t bytes) {

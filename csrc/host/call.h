@@ -9,7 +9,7 @@
 
 namespace adamix {
 
-class Call final : public Host {
+class Call final : public Context {
  public:
   // Guards the device of `lead`, which every other tensor must share.
   explicit Call(const Argument& lead);
@@ -41,7 +41,7 @@ class Call final : public Host {
   bool on_cpu() const { return device_.is_cpu(); }
 
   int32_t device_index() const override { return device_.index; }
-  void parallel_for(int64_t count, int64_t grain, RangeBody body, void* context) override;
+  void parallel_for(int64_t count, int64_t grain, RangeBody body, void* closure) override;
   void* scratch_bytes(int64_t bytes) override;
   const int64_t* argsort(Ints values, int64_t count) override;
 

@@ -29,7 +29,7 @@ bool overlap(const Argument& a, const Argument& b) {
 }
 
 template <class Args>
-using Kernel = void (*)(const Args&, Host&);
+using Kernel = void (*)(const Args&, Context&);
 
 template <class Args>
 Tensor write_new(Call& call, Kernel<Args> kernel, Args args, const Argument& x) {

@@ -45,6 +45,16 @@ def test_a_quarter_stays_clean_and_the_rest_take_every_fold(hidden):
     assert (rows, sources.tolist()) == ([4000], pytest.approx([0.25] * 4, abs=0.03))
 
 
+@pytest.mark.parametrize("bias", [(30, 0, 0), (0, 0, 30), (0, 30, 0), (-30, -30, 30)])
+def test_no_policy_can_stop_the_mixing(bias):
+    ada = AdaMixUp(small_model(), one_pass=True, clean_share=0)
+    ada.policy[-1].bias.data = torch.tensor(bias).float()
+    ada(*batch(rows=4000))
+    assert_close(ada.stats.alpha + ada.stats.delta / 2, torch.tensor([0.5]))
+    # At its widest, γ is uniform, and the lighter source has a quarter of the weight.
+    assert ada.plan.weights.amin(1).mean() > 0.24
+
+
 def test_a_cut_batch_gives_the_policy_and_the_discriminator_zeros(device):
     ada = AdaMixUp(small_model().to(device), one_pass=True, cutmix_alpha=1.0)
     x, y = batch(device)

@@ -66,7 +66,7 @@ def rank_main(rank, folder):
     dist.destroy_process_group()
 
 
-def test_ranks_with_one_seed_have_their_own_online_streams(tmp_path):
+def test_ranks_with_one_seed_have_their_own_online_keys(tmp_path):
     torch.multiprocessing.spawn(rank_main, (tmp_path,), nprocs=2)
     (own, shared), (other_own, other_shared) = (
         torch.load(tmp_path / f"{rank}.pt") for rank in (0, 1)

@@ -1,4 +1,4 @@
-"""The CPU's paths for large batches: tours along a plan's cycles, and streaming stores."""
+"""The CPU's paths for large batches: traversals of a plan's cycles, and non-temporal stores."""
 
 import helpers as h
 import pytest
@@ -8,7 +8,7 @@ from torch.testing import assert_close
 import adamix_ext as ax
 from adamix_ext import _C, binaries, reference
 
-# Rows that start anywhere in a cache line, and enough of them to stream.
+# Rows that start anywhere in a cache line, and enough of them for non-temporal stores.
 ROWS, LENGTH = 13, 330_001
 
 

@@ -210,15 +210,14 @@ def test_both_backends_give_the_same_types_and_layouts(device, dtype, positions)
 def test_the_reference_compiles_to_one_graph_for_all_sizes(device, names):
     def everything(arguments):
         rows = arguments["mix"][0].size(0)
-        plans = {
-            name: (rows, *arguments[name][1:]) for name in ("sample_plan", "sample_cutmix_plan")
-        }
+        plans = {name: (rows, *arguments[name][1:]) for name in names if name.endswith("plan")}
         return [getattr(adamix_ext, name)(*(arguments | plans)[name]) for name in names]
 
     torch.compiler.reset()
     compiled = torch.compile(everything, fullgraph=True, dynamic=True, backend="aot_eager")
     for rows, stance in (5, "default"), (9, "fail_on_recompile"):
         arguments = all_arguments(device, rows, torch.float32, positions=True)
+        arguments = {name: arguments[name] for name in names}
         with backends.use("reference"), torch.compiler.set_stance(stance):
             got = with_gradients(compiled(arguments), arguments)
         assert_equal_to_float32(got, with_gradients(everything(arguments), arguments))

@@ -41,7 +41,7 @@ def test_own_data_is_shifted_in_proportion_and_never_flipped(tmp_path, side, sca
     assert (config.pad, config.flip) == (pad, False)
 
 
-def test_streaming_changes_no_augmentation(tmp_path):
+def test_loading_by_batches_changes_no_augmentation(tmp_path):
     folder, batches = runs.save_folder(tmp_path), []
     for resident_gb in 1, 0:
         trainer = runs.trainer(data=folder, resident_gb=resident_gb, pad=1, workers=0)

@@ -35,7 +35,7 @@ ARRAYS = {
 }
 FOLDERS = {
     "photos": (lambda image: np.repeat(image, 2, 1), "jpg", {}),
-    "streamed": (lambda image: image, "png", {"resident_gb": 0, "workers": 1}),
+    "on disk": (lambda image: image, "png", {"resident_gb": 0, "workers": 1}),
     "cropped": (lambda image: np.repeat(image, 2, 0), "png", {"fit": "random", "workers": 0}),
     "12 bits": (lambda image: image[..., 0].astype(np.uint16) * 16, "png", {}),
     "float files": (lambda image: image[..., 0] / np.float32(255), "tif", {}),

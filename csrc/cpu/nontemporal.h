@@ -1,4 +1,4 @@
-// Stores that go past the caches, and so don't first read the memory that they overwrite.
+// Non-temporal stores, which skip the caches, and so don't first read what they overwrite.
 #pragma once
 
 #include "cpu/simd.h"
@@ -7,10 +7,10 @@ namespace adamix {
 
 // For an op that reads and writes this many bytes. With fewer, its result may still be in the
 // last-level cache when the next op reads it.
-inline bool worth_streaming(int64_t bytes) { return bytes >= 32 << 20; }
+inline bool worth_nontemporal(int64_t bytes) { return bytes >= 32 << 20; }
 
 template <class V>
-ADAMIX_SHARED void stream_bytes(void* to, V bits) {
+ADAMIX_SHARED void write_nontemporal(void* to, V bits) {
 #ifdef __AVX512F__
   if constexpr (sizeof(V) == 64)
     return _mm512_stream_si512(static_cast<__m512i*>(to), (__m512i)bits);
@@ -25,26 +25,27 @@ ADAMIX_SHARED void stream_bytes(void* to, V bits) {
   write_bytes(to, bits, Whole{}, 0);
 }
 
-// Streamed stores have no order of their own, so a thread ends its share of the work with this.
-inline void finish_streaming() {
+// These stores have no order of their own, so a thread ends its share of the work with this.
+inline void fence_nontemporal() {
 #ifdef __SSE2__
   _mm_sfence();
 #endif
 }
 
-// Writes bits(offset, count) for each vector of `length` elements. Only whole cache lines stream.
+// Writes bits(offset, count) for each vector of `length` elements. Only whole lines skip the cache.
 template <class T, class Bits>
-ADAMIX_SHARED void write_vectors(T* out, int64_t length, bool streaming, Bits bits) {
+ADAMIX_SHARED void write_vectors(T* out, int64_t length, bool nontemporal, Bits bits) {
   constexpr int64_t kLine = 64 / sizeof(T);
   int64_t done = 0;
-  if (streaming && length >= 8 * kLine) {
+  if (nontemporal && length >= 8 * kLine) {
     const int64_t head = (0 - reinterpret_cast<uintptr_t>(out)) % 64 / sizeof(T);
     for (; done < head; done += kLanes<T>) {
       const int count = static_cast<int>(smaller<int64_t>(kLanes<T>, head - done));
       write_bytes(out + done, bits(done, count), count, sizeof(T));
     }
     const int64_t end = head + (length - head) / kLine * kLine;
-    for (done = head; done < end; done += kLanes<T>) stream_bytes(out + done, bits(done, Whole{}));
+    for (done = head; done < end; done += kLanes<T>)
+      write_nontemporal(out + done, bits(done, Whole{}));
   }
   for_each_vector<T>(length - done, [&](int64_t at, auto lanes) {
     write_bytes(out + done + at, bits(done + at, lanes), lanes, sizeof(T));

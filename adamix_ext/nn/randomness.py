@@ -1,4 +1,4 @@
-"""The modules' on-line keys: a stream for each process that would otherwise repeat another."""
+"""The modules' on-line keys, which differ between processes that share a seed."""
 
 import os
 from typing import Any
@@ -11,14 +11,14 @@ from adamix_ext.ops.keys import new_key
 from adamix_ext.private_torch import in_backward_pass
 
 
-def substream(key: Tensor, number: int) -> Tensor:
+def subkey(key: Tensor, number: int) -> Tensor:
     return key ^ (number * 0x9E3779B97F4A7C15 % 2**63) if number else key
 
 
 def online_key(device: torch.device, generator: torch.Generator | None = None) -> Tensor:
     # A spawned DataLoader worker has no process group, but it inherits the launcher's variables.
     joined = dist.is_available() and dist.is_initialized()
-    stream = dist.get_rank() if joined else int(os.environ.get("RANK", "0"))
+    process = dist.get_rank() if joined else int(os.environ.get("RANK", "0"))
     if generator is not None:
         if in_backward_pass():
             raise RuntimeError(
@@ -28,8 +28,8 @@ def online_key(device: torch.device, generator: torch.Generator | None = None) -
             )
         # Every DataLoader worker starts from a copy of the generator, anew in each epoch.
         if worker := torch.utils.data.get_worker_info():
-            stream += worker.seed << 20
-    return substream(new_key(device, generator), stream)
+            process += worker.seed << 20
+    return subkey(new_key(device, generator), process)
 
 
 class RandomModule(nn.Module):

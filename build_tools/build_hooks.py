@@ -1,4 +1,4 @@
-"""scikit-build-core's build back end, with only those requirements that this machine needs."""
+"""scikit-build-core's build hooks, with only those requirements that this machine needs."""
 
 from typing import Any
 

@@ -6,19 +6,19 @@
 
 namespace adamix {
 
-// A peak that follows streamed stores must wait for memory, which only a long row pays for.
+// Writing a label after non-temporal stores waits for memory, which only a long row pays for.
 template <class T>
-bool streams_before_peaks(const Targets& targets) {
+bool long_enough_for_nontemporal(const Targets& targets) {
   return targets.classes * sizeof(T) >= 16 << 10;
 }
 
 // The mass that a row's labels put above its floor. Terms that share a label are added up first,
 // so that each class is rounded once.
 template <class A>
-class Peaks {
+class LabelMasses {
  public:
   // The table is touched only at labels, so its size costs no time.
-  explicit Peaks(const Targets& targets)
+  explicit LabelMasses(const Targets& targets)
       : mass_(std::make_unique_for_overwrite<A[]>(targets.classes + 1)) {}
 
   // Calls visit(label, mass) for each term that is not ignored.
@@ -27,7 +27,7 @@ class Peaks {
     const int64_t fold = terms.count();
     A* mass = mass_.get() - kIgnored;
     for (int64_t j = 0; j < fold; ++j) mass[terms.label(j)] = 0;
-    for (int64_t j = 0; j < fold; ++j) mass[terms.label(j)] += terms.peak_mass(j);
+    for (int64_t j = 0; j < fold; ++j) mass[terms.label(j)] += terms.label_mass(j);
     for (int64_t j = 0; j < fold; ++j) {
       if (const int64_t label = terms.label(j); label != kIgnored) visit(label, mass[label]);
     }
