@@ -14,8 +14,9 @@ include(cmake/torch.cmake)
 include(cmake/cuda.cmake)
 
 include_directories(csrc)
-include_directories(SYSTEM ${TORCH_DIR}/include)
-add_compile_definitions(TORCH_TARGET_VERSION=0x020b000000000000)
+add_library(torch_headers INTERFACE)
+target_include_directories(torch_headers SYSTEM INTERFACE ${TORCH_DIR}/include)
+target_compile_definitions(torch_headers INTERFACE TORCH_TARGET_VERSION=0x020b000000000000)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wno-psabi;-fno-math-errno>")
 
 option(ADAMIX_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
@@ -29,6 +30,7 @@ endif()
 function(add_kernel_library name)
   add_library(${name} MODULE csrc/common/table.cpp ${ARGN})
   set_target_properties(${name} PROPERTIES PREFIX "_kernels_" SUFFIX ".so")
+  target_link_libraries(${name} PRIVATE torch_headers)
   if(APPLE)
     target_link_options(${name} PRIVATE LINKER:-exported_symbol,_adamix_kernels)
   else()
@@ -57,8 +59,12 @@ if(CMAKE_CUDA_COMPILER_LOADED)
 endif()
 
 file(GLOB host_sources CONFIGURE_DEPENDS csrc/host/*.cpp)
-pybind11_add_module(_C NO_EXTRAS csrc/module.cpp csrc/schemas.cpp ${host_sources})
-target_link_libraries(_C PRIVATE ${TORCH_DIR}/lib/libtorch_cpu${CMAKE_SHARED_LIBRARY_SUFFIX} ${CMAKE_DL_LIBS})
+add_library(host OBJECT csrc/schemas.cpp ${host_sources})
+set_target_properties(host PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_link_libraries(host PRIVATE torch_headers)
+# The module must not see torch's headers: torch 2.11's own pybind11 refuses the stable ABI.
+pybind11_add_module(_C NO_EXTRAS csrc/module.cpp)
+target_link_libraries(_C PRIVATE host ${TORCH_DIR}/lib/libtorch_cpu${CMAKE_SHARED_LIBRARY_SUFFIX} ${CMAKE_DL_LIBS})
 set_property(SOURCE csrc/module.cpp PROPERTY COMPILE_DEFINITIONS
   ADAMIX_TORCH_VERSION="${TORCH_VERSION}"
   ADAMIX_CUDA_VERSION="${CMAKE_CUDA_COMPILER_VERSION}"

@@ -1,5 +1,4 @@
 // adamix_ext._C: the facts of the build, the choice of kernel libraries, and collating.
-// It includes none of torch's headers, whose own pybind11 refuses the stable ABI.
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
