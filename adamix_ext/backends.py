@@ -80,7 +80,7 @@ def _digest() -> str:
     """Of all that decides what an op is traced into."""
     package = Path(__file__).parent
     files = sorted([*package.glob("*.py"), *package.glob("ops/*.py")])
-    facts = repr((binaries.build_facts(), binaries.driver_version())).encode()
+    facts = repr(binaries.build_facts()).encode()
     return hashlib.sha256(facts + b"".join(path.read_bytes() for path in files)).hexdigest()[:16]
 
 

@@ -40,10 +40,12 @@ def build_facts() -> dict[str, str]:
         cuda = f"not built, as {_C.no_cuda_reason}"
     elif not torch.version.cuda:
         cuda += "; not loaded, as this torch has no CUDA"
+    driver = driver_version()
     return {
         "torch": f"{torch.__version__} (built against {_C.torch_version}, stable ABI 2.11)",
         "CPU instruction set": f"{INSTRUCTION_SET} (of {', '.join(_C.instruction_sets())})",
         "CUDA kernels": cuda,
+        "NVIDIA driver": "for CUDA up to {}.{}".format(*driver) if driver else "none",
     }
 
 

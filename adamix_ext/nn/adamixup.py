@@ -229,9 +229,8 @@ class AdaMixUp(ScheduledModule):
         key = online_key(x.device)
         rows, prob = x.size(0), self._prob_on(x.device)
         share = 1 - self.clean_share if self.one_pass else 1.0
-        # Only the partners count, and which rows are mixed: at this alpha, none has a weight of 0.
-        index, even = sample_plan(rows, self.fold, 1e9, key, prob=share, prob_scale=prob)
-        mixed, whole = even[:, 1] > 0, torch.ones_like(even[:, :1])
+        index, mixed = _sample_partners(rows, self.fold, key, share, prob)
+        whole = torch.ones(rows, 1, device=x.device, dtype=torch.float32)
         gammas, regions, plans, samples = [], [], [], [x]
         for step in range(1, self.fold):
             # As a gather, mix keeps channels-last.
@@ -349,6 +348,15 @@ class AdaMixUp(ScheduledModule):
         super().__setstate__({"generator": None} | state)
         if "roles" not in state:
             self.model = without_taps(self.model)
+
+
+def _sample_partners(
+    rows: int, fold: int, key: Tensor, share: float, prob: Tensor
+) -> tuple[Tensor, Tensor]:
+    """A plan's index, and which of its rows are mixed."""
+    # At so large an alpha the weights are even, so only an unmixed row has a weight of 0.
+    index, weights = sample_plan(rows, fold, 1e9, key, prob=share, prob_scale=prob)
+    return index, weights[:, 1] > 0
 
 
 def _by_block(output: Any, rows: int, blocks: int) -> list[Any]:

@@ -2,20 +2,10 @@
 
 from torch import Tensor
 
-from adamix_ext.private_torch import assert_async
+from adamix_ext.ops.checks import expect_all
 
 # Probabilities that were rounded to bfloat16 can add up to this.
 _MOST_MASS = 1.01
-
-
-def expect_all(condition: Tensor, message: str) -> None:
-    holds = condition.all()
-    if not holds.is_cpu:
-        return assert_async(holds, f"adamix: {message}")
-    try:
-        assert_async(holds, f"adamix: {message}")
-    except RuntimeError:
-        raise ValueError(f"adamix: {message}") from None
 
 
 def expect_unit_range(values: Tensor, message: str) -> None:

@@ -51,16 +51,23 @@ def expect_between(name: str, value: float, low: float, high: float, bounds: str
         fail(f"{name} must lie in {bounds or [low, high]}, got {value}")
 
 
-def expect_values(values: Tensor, valid: Tensor, rule: str) -> None:
+def expect_all(condition: Tensor, rule: str) -> None:
     """An error on the CPU, and elsewhere a device assert, which doesn't wait."""
+    try:
+        assert_async(condition.all(), f"adamix: {rule}")
+    except RuntimeError:
+        if not condition.is_cpu:
+            raise
+        raise ValueError(f"adamix: {rule}") from None
+
+
+def expect_values(values: Tensor, valid: Tensor, rule: str) -> None:
     if functorch_is_active():  # vmap has no rule for an assert; the indexing that follows raises
         return
     try:
-        assert_async(valid.all(), f"adamix: {rule}")
-    except RuntimeError:
-        if not values.is_cpu:
-            raise
-        raise ValueError(f"adamix: {rule}, got {values[~valid][0].item()}") from None
+        expect_all(valid, rule)
+    except ValueError as error:
+        raise ValueError(f"{error}, got {values[~valid][0].item()}") from None
 
 
 def expect_indices(name: str, values: Tensor, end: int, meaning: str) -> None:

@@ -34,7 +34,9 @@ class Step:
         self.bfloat16 = config.precision == "bfloat16"
         self.optimizer = new_optimizer(config, method, self.device)
         self.totals = torch.zeros(len(method.figure_names), device=self.device)
-        self.idle = {phase: method.idle_parameters(phase) for phase in method.phases}
+        self.idle = {
+            objective: method.idle_parameters(objective) for objective in method.objectives
+        }
         self.forward: Callable[..., tuple[Tensor, Tensor]] = world.replicate(method)
         if config.compile:
             # Earlier runs would count towards Dynamo's limit, beyond which it silently stays eager.
@@ -47,10 +49,10 @@ class Step:
 
     def __call__(self, rows: Tensor, *loaded: Tensor) -> None:
         x, y = self.batches.prepare(rows, *loaded)
-        for phase, idle in self.idle.items():
+        for objective, idle in self.idle.items():
             self.optimizer.zero_grad()
             with _autocast(self.device, self.bfloat16):
-                loss, figures = self.forward(x, y, rows, phase)
+                loss, figures = self.forward(x, y, rows, objective)
             loss.backward()
             for parameter in idle:
                 parameter.grad = None
@@ -89,7 +91,7 @@ class Trainer:
         graphed = config.cuda_graph and world.can_capture()
         self.take_step: Callable[..., None] = GraphedStep(self.step) if graphed else self.step
 
-        self.cost = self.method.rows_for_each(config) * len(self.method.phases)
+        self.cost = self.method.rows_for_each(config) * len(self.method.objectives)
         steps = config.epochs * self.steps_per_epoch
         self.steps = max(round(steps / self.cost), 1) if config.equal_cost else steps
         self.epochs = math.ceil(self.steps / self.steps_per_epoch)
@@ -121,7 +123,7 @@ class Trainer:
             self.take_step(*batch)
             after_step()
         world.share_buffers(self.method)
-        means = world.sum(self.step.totals) / (steps * world.size * len(self.method.phases))
+        means = world.sum(self.step.totals) / (steps * world.size * len(self.method.objectives))
         if not all(value.isfinite().all() for value in (means, *self.method.state_dict().values())):
             raise UserError(
                 f"the loss or the weights turned NaN or infinite in epoch {epoch + 1}; try a lower "

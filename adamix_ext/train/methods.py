@@ -31,7 +31,7 @@ class Method(nn.Module):
         self.noisy = NoisyCopies(
             config.copies, config.noise_std, online=not config.offline, seed=config.seed
         )
-        self.phases = ["joint"]  # the steps that each batch takes
+        self.objectives = ["joint"]  # the steps that each batch takes
         self.figure_names = ["loss", "train_error"]
 
     @classmethod
@@ -51,14 +51,16 @@ class Method(nn.Module):
     def classifier(self) -> nn.Module:
         return self.network
 
-    def forward(self, x: Tensor, y: Tensor, row_ids: Tensor, phase: str) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, x: Tensor, y: Tensor, row_ids: Tensor, objective: str
+    ) -> tuple[Tensor, Tensor]:
         """The loss, and the values of `figure_names`."""
         if self.noisy.copies:
             x, y = self.noisy(x, y, row_ids=row_ids)
-        loss, figures = self.loss(x, y, phase)
+        loss, figures = self.loss(x, y, objective)
         return loss, torch.cat([figure.detach().reshape(-1) for figure in figures])
 
-    def loss(self, x: Tensor, y: Tensor, phase: Any) -> tuple[Tensor, list[Tensor]]:
+    def loss(self, x: Tensor, y: Tensor, objective: Any) -> tuple[Tensor, list[Tensor]]:
         return self._scored(self.network(x), y, None)
 
     def set_prob(self, prob: float) -> None:
@@ -67,7 +69,7 @@ class Method(nn.Module):
             if isinstance(module, MixUp | AdaMixUp):
                 module.prob = prob
 
-    def idle_parameters(self, phase: Any) -> list[nn.Parameter]:
+    def idle_parameters(self, objective: Any) -> list[nn.Parameter]:
         return []
 
     def example_plan(self, x: Tensor) -> Plan | None:
@@ -113,7 +115,7 @@ class MixUpMethod(Method):
             return (self.cutter if self.cut_share else self.blender).sample(x)
         return cut_or_blend(self.cut_share, self.cutter.sample(x), self.blender.sample(x))[0]
 
-    def loss(self, x: Tensor, y: Tensor, phase: Any) -> tuple[Tensor, list[Tensor]]:
+    def loss(self, x: Tensor, y: Tensor, objective: Any) -> tuple[Tensor, list[Tensor]]:
         plan = self.draw(x)
         if self.hidden_head is None:
             return self._scored(self.network(plan.apply(x)), y, plan)
@@ -177,7 +179,7 @@ class AdaMixUpMethod(Method):
             cutmix_alpha=float(config.cut_share > 0),
             switch_prob=config.cut_share,
         )
-        self.phases = ["class", "intrusion"] if config.alternate else ["joint"]
+        self.objectives = ["class", "intrusion"] if config.alternate else ["joint"]
         self.folds = range(2, config.fold + 1)
         self.figure_names += self._LOSSES
         self.figure_names += [f"{name}_{fold}" for name in self._REGION for fold in self.folds]
@@ -201,16 +203,16 @@ class AdaMixUpMethod(Method):
     def classifier(self) -> nn.Module:
         return self.network.classifier
 
-    def loss(self, x: Tensor, y: Tensor, phase: Any) -> tuple[Tensor, list[Tensor]]:
-        loss, stats = self.network(x, y, phase), self.network.stats
+    def loss(self, x: Tensor, y: Tensor, objective: Any) -> tuple[Tensor, list[Tensor]]:
+        loss, stats = self.network(x, y, objective), self.network.stats
         assert stats is not None
         losses = [getattr(stats, name) for name in self._LOSSES]
         region = [getattr(stats, name) for name in self._REGION]
         whole = self.network.total(*losses)  # both halves, also in a step that takes one
         return loss, [whole, _error(stats.logits, y, self.network.plan), *losses, *region]
 
-    def idle_parameters(self, phase: Any) -> list[nn.Parameter]:
-        return list(self.network.idle_parameters(phase))
+    def idle_parameters(self, objective: Any) -> list[nn.Parameter]:
+        return list(self.network.idle_parameters(objective))
 
     def example_plan(self, x: Tensor) -> Plan | None:
         return None if self.network.hidden else self.network.draw(x).plans[-1]

@@ -15,8 +15,8 @@ template <class A>
 struct RowStats {
   A max;
   A log_sum;       // log sum exp(logit - max)
-  A uniform_loss;  // sum of class_weight * -log p over all classes, where they all have mass
-  A total_weight;  // sum of class_weight; likewise
+  A uniform_loss;  // sum of factor * -log p over all classes, where they all have mass
+  A total_weight;  // sum of factor; likewise
   A loss;
   A count;  // the row's share of the mean's denominator
 };
@@ -28,9 +28,10 @@ constexpr int kLossField = 4, kCountField = 5;
 struct CrossEntropyInputs {
   DType dtype;
   Scores logits;
-  // With no terms and a floor_share of 1, these stand for dense soft labels in class_weight.
+  // A class's mass is what the targets give it, times its factor. The factors are class weights, or
+  // dense soft labels, for which the targets give every class 1.
   Targets targets;
-  Scores class_weight;  // in the accumulation type, or null
+  Scores mass_factors;  // in the accumulation type, or null for all ones
   Reduction reduction;
   void* stats;  // of the rows, and then the reduced loss and its denominator
 
@@ -38,11 +39,11 @@ struct CrossEntropyInputs {
   bool planar() const { return logits.class_stride != 1; }
   ADAMIX_SHARED bool dense() const { return targets.plan.fold == 0; }
   // Where only the labelled classes have mass, the pass over all classes needs no weights.
-  bool weighs_every_class() const { return class_weight.data && targets.floor_share != 0; }
+  bool weighs_every_class() const { return mass_factors.data && targets.floor_share != 0; }
 
   template <class A>
   ADAMIX_SHARED A weight_of(Place place, int64_t label) const {
-    return class_weight.data ? *class_weight.at<A>(place, label) : A{1};
+    return mass_factors.data ? *mass_factors.at<A>(place, label) : A{1};
   }
 
   template <class A>
@@ -119,7 +120,7 @@ struct CrossEntropyArgs : CrossEntropyInputs {
   }
 };
 
-// The gradient of a row, or of a vector of rows: scale * (mass * p - class_weight * soft label).
+// The gradient of a row, or of a vector of rows: scale * (mass * p - factor * soft label).
 template <class A>
 struct RowGradient {
   A max, log_sum;
@@ -129,9 +130,9 @@ struct RowGradient {
 
   // `label_mass` is the class's mass above the floor.
   template <class Math, class F>
-  ADAMIX_SHARED F at(F logit, F class_weight, F label_mass = F{}) const {
+  ADAMIX_SHARED F at(F logit, F factor, F label_mass = F{}) const {
     const F p = Math::fast_exp(logit - max - log_sum);
-    return weighted(F{} + scale * mass, p) - scale * (floor + label_mass) * class_weight;
+    return weighted(F{} + scale * mass, p) - scale * (floor + label_mass) * factor;
   }
 };
 

@@ -20,8 +20,8 @@ template <class F>
 struct RowSums {
   F max;
   F exp_sum;       // of exp(logit - max)
-  F gap;           // of class_weight * (max - logit); needed where every class has mass
-  F total_weight;  // of class_weight; likewise
+  F gap;           // of factor * (max - logit); needed where every class has mass
+  F total_weight;  // of factor; likewise
 
   // The max starts finite, so that a run of -inf logits makes no NaN.
   template <class A = F>

@@ -32,7 +32,7 @@ void finish_tile(const CrossEntropyArgs& args, const TileTerms<Acc<T>>& tile,
   std::fill_n(weights, vectors * kLanes<T>, 1);
   for (int64_t j = 0; j < args.targets.plan.fold; ++j) {
     gather<T>(args.logits, tile, j, logits);
-    if (args.class_weight.data) gather<A>(args.class_weight, tile, j, weights);
+    if (args.mass_factors.data) gather<A>(args.mass_factors, tile, j, weights);
     for (int64_t v = 0, at = 0; v < vectors; ++v, at += kLanes<T>) {
       args.add_term<A>(stats[v], load(tile.weights(j) + at), load(logits + at), load(weights + at));
     }

@@ -12,8 +12,8 @@ int64_t row_cost(const Targets& targets) {
 
 // Zero in the lanes past the row's end.
 template <class A, class Count>
-ADAMIX_SHARED Vec<A> class_weights(const A* class_weight, int64_t at, Count lanes) {
-  return class_weight ? load(class_weight + at, lanes) : padded(Vec<A>{} + 1, lanes, A{0});
+ADAMIX_SHARED Vec<A> load_factors(const A* factors, int64_t at, Count lanes) {
+  return factors ? load(factors + at, lanes) : padded(Vec<A>{} + 1, lanes, A{0});
 }
 
 template <class T>
@@ -30,7 +30,7 @@ ADAMIX_SHARED Acc<T> row_max(const T* logits, int64_t classes) {
 template <class T, bool Smoothed, class A = Acc<T>>
 ADAMIX_SHARED RowSums<A> row_sums(const CrossEntropyArgs& args, Place place, A max) {
   const T* logits = args.logits.at<T>(place);
-  const A* class_weight = args.class_weight.at<A>(place);
+  const A* factors = args.mass_factors.at<A>(place);
   const int64_t classes = args.targets.classes;
   Vec<T> exp_sum{}, gap{}, total_weight{};
   // In blocks, or a vocabulary's worth of roundings would add up.
@@ -41,7 +41,7 @@ ADAMIX_SHARED RowSums<A> row_sums(const CrossEntropyArgs& args, Place place, A m
       const Vec<T> shifted = padded(load(logits + first + at, lanes) - max, lanes, A{0});
       exps += padded(VectorMath::exp(shifted), lanes, A{0});
       if constexpr (Smoothed) {
-        const Vec<T> weight = class_weights(class_weight, first + at, lanes);
+        const Vec<T> weight = load_factors(factors, first + at, lanes);
         gaps -= weighted(weight, shifted);
         weights += weight;
       }
@@ -49,7 +49,7 @@ ADAMIX_SHARED RowSums<A> row_sums(const CrossEntropyArgs& args, Place place, A m
     exp_sum += exps, gap += gaps, total_weight += weights;
   }
   if (!Smoothed) return {max, sum_lanes(exp_sum), 0, 0};
-  const A weight = class_weight ? sum_lanes(total_weight) : static_cast<A>(args.targets.classes);
+  const A weight = factors ? sum_lanes(total_weight) : static_cast<A>(args.targets.classes);
   return {max, sum_lanes(exp_sum), sum_lanes(gap), weight};
 }
 
@@ -104,9 +104,9 @@ void backward_rows(const CrossEntropyBackwardArgs args, int64_t begin, int64_t e
       const RowGradient<A> gradient = gradients[i];
       const TileRow<A> terms = tile[i];
       const T* logits = args.logits.at<T>(place);
-      const A* class_weight = args.class_weight.at<A>(place);
+      const A* factors = args.mass_factors.at<A>(place);
       write_vectors(args.out<T>(place), targets.classes, nontemporal, [=](int64_t at, auto lanes) {
-        const Vec<T> weight = class_weight ? load(class_weight + at, lanes) : Vec<T>{} + 1;
+        const Vec<T> weight = factors ? load(factors + at, lanes) : Vec<T>{} + 1;
         return encode<T>(gradient.template at<VectorMath>(load(logits + at, lanes), weight));
       });
       label_masses.for_each(
@@ -123,7 +123,7 @@ void for_each_tile_in_planes(const CrossEntropyInputs& args, Context& context, B
   if (args.planar()) {
     return for_each_plane_tile<A>(targets, context, [&](const TileTerms<A>& tile) {
       body(tile, Planes<T>::of(args.logits, tile.first),
-           Planes<A>::of(args.class_weight, tile.first), nullptr);
+           Planes<A>::of(args.mass_factors, tile.first), nullptr);
     });
   }
   parallel(context, targets.rows(), row_cost(targets), [&](int64_t begin, int64_t end) {
@@ -133,7 +133,7 @@ void for_each_tile_in_planes(const CrossEntropyInputs& args, Context& context, B
     for (int64_t first = begin; first < end; first += tile.length) {
       tile.load(targets.place(first), end - first);
       body(tile, logits.read(args.logits, targets, tile),
-           weights.read(args.class_weight, targets, tile), &logits);
+           weights.read(args.mass_factors, targets, tile), &logits);
     }
   });
 }
@@ -181,7 +181,7 @@ void mix_cross_entropy_backward(const CrossEntropyBackwardArgs& args, Context& c
   dispatch_floating(args.dtype, [&]<class T>(T) {
     if (takes_planes(args)) {
       const auto backward =
-          args.class_weight.data ? planar_backward<T, true> : planar_backward<T, false>;
+          args.mass_factors.data ? planar_backward<T, true> : planar_backward<T, false>;
       return for_each_tile_in_planes<T>(
           args, context, [&](auto& tile, auto logits, auto weights, Transposed<T>* copy) {
             backward(args, tile, logits, weights, copy ? copy->planes : args.out<T>(tile.first));

@@ -17,7 +17,7 @@ struct AdjacentClasses {
   static __device__ __forceinline__ void add(const CrossEntropyInputs& args, Place place,
                                              Segment segment, RowSums<A>& sums) {
     const T* logits = args.logits.at<T>(place) + segment.begin;
-    const A* weights = Weighted ? args.class_weight.at<A>(place) + segment.begin : nullptr;
+    const A* weights = Weighted ? args.mass_factors.at<A>(place) + segment.begin : nullptr;
     for_each_pack(logits, segment.length, [&]<class P>(P places) {
       const auto loaded = Loaded<T, P>::template from<true>(logits, places);
       Loaded<A, P> weight;
@@ -32,8 +32,8 @@ struct AdjacentClasses {
   static __device__ __forceinline__ void write(const CrossEntropyBackwardArgs& args, Place place,
                                                Segment segment, const RowGradient<A>& gradient) {
     const T* logits = args.logits.at<T>(place) + segment.begin;
-    const bool weighted = !Plain && args.class_weight.data;
-    const A* weights = weighted ? args.class_weight.at<A>(place) + segment.begin : nullptr;
+    const bool weighted = !Plain && args.mass_factors.data;
+    const A* weights = weighted ? args.mass_factors.at<A>(place) + segment.begin : nullptr;
     T* out = args.out<T>(place) + segment.begin;
     for_each_pack(out, segment.length, [&]<class P>(P places) {
       const auto loaded = Loaded<T, P>::template from<Plain>(logits, places);
@@ -89,7 +89,7 @@ struct PlanarClasses {
   static __device__ __forceinline__ void for_each_batch(const CrossEntropyInputs& args, Place place,
                                                         Segment segment, Visit visit) {
     const T* logit = args.logits.at<T>(place, segment.begin);
-    const A* weight = Weighted ? args.class_weight.at<A>(place, segment.begin) : nullptr;
+    const A* weight = Weighted ? args.mass_factors.at<A>(place, segment.begin) : nullptr;
     int left = segment.length;
     const auto take = [&]<int Count>(std::integral_constant<int, Count>) {
       ADAMIX_NO_UNROLL
@@ -99,7 +99,7 @@ struct PlanarClasses {
         for (int i = 0; i < Count; ++i, logit += args.logits.class_stride) {
           logits[i] = static_cast<A>(*logit);
           weights[i] = Weighted ? *weight : A{1};
-          if constexpr (Weighted) weight += args.class_weight.class_stride;
+          if constexpr (Weighted) weight += args.mass_factors.class_stride;
         }
         visit(logits, weights);
       }

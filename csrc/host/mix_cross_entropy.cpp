@@ -17,14 +17,14 @@ Scores scores(Rows rows, const Argument& logits) {
 }
 
 CrossEntropyInputs make_inputs(Call& call, const Argument& logits, const Targets& targets,
-                               Scores class_weight, int64_t reduction) {
+                               Scores mass_factors, int64_t reduction) {
   ADAMIX_CHECK(reduction >= 0 && reduction <= 3, "reduction must lie in [0, 3], got ", reduction);
   ADAMIX_CHECK(targets.classes <= INT32_MAX, "logits must have under 2^31 classes, got ",
                targets.classes);
   return {logits.dtype,
           scores(call.rows(logits, class_order(logits)), logits),
           targets,
-          class_weight,
+          mass_factors,
           static_cast<Reduction>(reduction),
           nullptr};
 }
