@@ -66,11 +66,12 @@ def _decide(device: torch.device) -> bool:
         raise RuntimeError(f"adamix: the kernels were asked for on {device}, but {obstacle}")
     # A worker would repeat its parent's warning in every epoch.
     if obstacle not in _warned_of and not torch.utils.data.get_worker_info():
-        warnings.warn(
+        warnings.warn_explicit(
             f"adamix: {device} runs the slower plain PyTorch ops, since {obstacle}\n"
             "ADAMIX_BACKEND=reference chooses those ops with no warning.",
             SlowBackendWarning,
-            stacklevel=2,
+            filename="adamix_ext",  # no one line is to blame
+            lineno=0,
         )
         _warned_of.add(obstacle)
     return False

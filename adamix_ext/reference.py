@@ -162,8 +162,10 @@ def noisy_copies(
         noise = noise.reshape(copies, *x.movedim(1, -1).shape).movedim(-1, 2)
     scale = std.to(noise.dtype) if isinstance(std, Tensor) else std
     noisy = (x + (scale * noise.reshape(copies, *x.shape) + mean)).flatten(0, 1)
-    noisy = _rounded(noisy if clip is None else noisy.clamp(*clip), x.dtype)
-    return in_layout_of(torch.cat((x, noisy)) if original else noisy, x)
+    noisy = noisy if clip is None else noisy.clamp(*clip)
+    # Joined before rounding, as the CPU's autocast refuses to join the other 16-bit type.
+    joined = torch.cat((x.to(noisy.dtype), noisy)) if original else noisy
+    return in_layout_of(_rounded(joined, x.dtype), x)
 
 
 def sample_gamma(logits: Tensor, key: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:

@@ -65,8 +65,8 @@ def noisy_copies(
     out = _NoisyCopies.apply(x, std, part, mean)
     if clip is None:
         return out
-    kept = x.size(0) if original else 0
-    return in_layout_of(torch.cat((out[:kept], out[kept:].clamp(*clip))), x)
+    is_copy = torch.arange(out.size(0), device=x.device) >= x.size(0) * int(original)
+    return in_layout_of(out.clamp(*clip).where(is_copy.view(-1, *[1] * (x.dim() - 1)), out), x)
 
 
 class _Part(NamedTuple):

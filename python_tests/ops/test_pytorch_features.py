@@ -281,12 +281,14 @@ def test_checkpointing_redraws_the_same_noise_and_twins_differ(device, ops, how)
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_autocast_and_inference_mode_change_nothing(either_backend, device, name):
-    arguments = all_arguments(device, dtype=torch.float32)[name]
-    expected = getattr(adamix_ext, name)(*arguments)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_autocast_and_inference_mode_change_nothing(either_backend, device, name, dtype):
+    arguments = all_arguments(device, dtype=dtype)[name]
+    options = {"clip": (0.2, 0.8)} if name == "noisy_copies" else {}
+    expected = getattr(adamix_ext, name)(*arguments, **options)
     for mode in torch.autocast(device, torch.bfloat16), torch.inference_mode():
         with mode:
-            assert_close(getattr(torch.ops.adamix, name)(*arguments), expected)
+            assert_close(getattr(torch.ops.adamix, name)(*arguments, **options), expected)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
