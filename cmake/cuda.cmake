@@ -26,7 +26,7 @@ set(CMAKE_CUDA_COMPILER ${nvcc} CACHE FILEPATH "")
 # NVIDIA's wheels keep the runtime in lib, and nvcc looks for it in lib64.
 cmake_path(SET runtime NORMALIZE ${nvcc}/../../lib)
 if(EXISTS ${runtime}/libcudart_static.a)
-  set(ENV{CUDAFLAGS} "$ENV{CUDAFLAGS} \"-L${runtime}\"")
+  set(ENV{CUDAFLAGS} "$ENV{CUDAFLAGS} -L${runtime}")
 endif()
 set(CMAKE_CUDA_STANDARD 20)
 set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
