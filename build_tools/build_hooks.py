@@ -1,5 +1,7 @@
 """scikit-build-core's build hooks, with only those requirements that this machine needs."""
 
+import os
+import sys
 from typing import Any
 
 import scikit_build_core.build as scikit_build
@@ -26,3 +28,15 @@ def get_requires_for_build_wheel(config_settings: Any = None) -> list[str]:  # t
 
 def get_requires_for_build_editable(config_settings: Any = None) -> list[str]:  # type: ignore[no-redef]
     return to_compile() + scikit_build.get_requires_for_build_editable(config_settings)
+
+
+def build_wheel(*arguments: Any, **options: Any) -> str:  # type: ignore[no-redef]
+    """An nvcc can pass the probe and still fail, which must not cost the user the CPU kernels."""
+    try:
+        return scikit_build.build_wheel(*arguments, **options)
+    except SystemExit:
+        if toolchain.cuda_setting() != "AUTO":
+            raise
+    print("adamix: the build failed, so it starts again without CUDA", file=sys.stderr)
+    os.environ.update({"ADAMIX_CUDA": "OFF", toolchain.FAILED_BEFORE: "1"})
+    return scikit_build.build_wheel(*arguments, **options)

@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
+FAILED_BEFORE = "ADAMIX_CUDA_FAILED"  # set for a second attempt
 _PROBE = Path(__file__).with_name("probe.cu")
 
 
@@ -20,9 +21,12 @@ def setting(name: str, default: str, *others: str) -> str:
     return value
 
 
+def cuda_setting() -> str:
+    return setting("ADAMIX_CUDA", "AUTO", "ON", "OFF")
+
+
 def wants_cuda() -> bool:
-    choice = setting("ADAMIX_CUDA", "AUTO", "ON", "OFF")
-    return choice == "ON" or (choice == "AUTO" and sys.platform == "linux")
+    return cuda_setting() == "ON" or (cuda_setting() == "AUTO" and sys.platform == "linux")
 
 
 def expect_cxx_compiler() -> None:
@@ -87,12 +91,14 @@ def first_usable(nvccs: Iterable[str]) -> tuple[str, str, str]:
 
 
 def choose_nvcc(torch_folder: Path) -> tuple[str, str, str]:
+    if FAILED_BEFORE in os.environ:
+        return "", "", "their build failed"
     if not wants_cuda():
         return "", "", "ADAMIX_CUDA was OFF" if sys.platform == "linux" else "they need Linux"
     found = "", "", "the torch that built this package had no CUDA"
     if (torch_folder / "lib/libtorch_cuda.so").exists():
         found = first_usable([*system_nvccs(), *wheel_nvccs()])
-    if not found[0] and setting("ADAMIX_CUDA", "AUTO", "ON") == "ON":
+    if not found[0] and cuda_setting() == "ON":
         sys.exit(f"adamix: ADAMIX_CUDA is ON, but {found[2]}")
     return found
 

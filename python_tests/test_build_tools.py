@@ -1,6 +1,9 @@
 """The choice of nvcc, and the build requirements that follow from it."""
 
+import contextlib
+import os
 import sys
+from unittest import mock
 
 import build_hooks
 import pytest
@@ -79,3 +82,20 @@ def test_an_unknown_setting_is_refused(monkeypatch):
     monkeypatch.setenv("ADAMIX_CUDA", "nope")
     with pytest.raises(SystemExit, match=r"ADAMIX_CUDA must be one of .* got 'nope'"):
         build_hooks.to_compile()
+
+
+@pytest.mark.parametrize("choice", ["AUTO", "ON"])
+def test_a_failed_cuda_build_leaves_the_cpu_kernels_unless_it_was_asked_for(
+    tmp_path, torch_folder, choice
+):
+    def build(_folder):
+        nvcc, _, fault = toolchain.choose_nvcc(torch_folder)
+        return sys.exit(1) if nvcc else fault
+
+    fake_nvcc(tmp_path / "system")
+    with (
+        mock.patch.dict(os.environ, ADAMIX_CUDA=choice),
+        mock.patch.object(build_hooks.scikit_build, "build_wheel", build),
+        pytest.raises(SystemExit) if choice == "ON" else contextlib.nullcontext(),
+    ):
+        assert build_hooks.build_wheel(tmp_path) == "their build failed"
