@@ -8,8 +8,9 @@ import scikit_build_core.build as scikit_build
 import toolchain
 from scikit_build_core.build import *  # noqa: F403
 
-# The range leaves the choice to torch, which pins the toolkit that it was built with.
-NVCC_WHEELS = "cuda-toolkit[nvcc,cccl,cudart,crt,nvvm]>=13.0"
+# The oldest CUDA 13 suits the most drivers. It is also the one that torch pins, where an open
+# range can make pip take the newest toolkit first, and then settle for a torch without CUDA.
+NVCC_WHEELS = "cuda-toolkit[nvcc,cccl,cudart,crt,nvvm]==13.0.*"
 
 
 def to_compile() -> list[str]:
