@@ -32,6 +32,10 @@ METHOD_NAMES = {
 }
 
 
+def span(values: list[float]) -> str:
+    return " to ".join(dict.fromkeys(f"{value:.2f}" for value in (min(values), max(values))))
+
+
 def accuracy_table(content: dict[str, Any]) -> str:
     def line(row: dict[str, Any]) -> list[object]:
         gap = row.get("difference")
@@ -41,11 +45,11 @@ def accuracy_table(content: dict[str, Any]) -> str:
             mean_and_spread(row["test_error"]),
             f"{row['test_log_loss']['mean']:.3f}",
             gap["verdict"] if gap else "",
-            ", ".join(f"{row[key]['mean']:.3f}" for key in ("alpha", "delta") if key in row),
+            *(span(row[key]["values"]) if key in row else "" for key in ("alpha", "delta")),
             f"{row['seconds']['mean']:.0f}",
         ]
 
-    header = "Method|Epochs|Test error, %|Log loss|Against `none`|α, Δ|Wall time, s"
+    header = "Method|Epochs|Test error, %|Log loss|Against `none`|α|Δ|Wall time, s"
     facts = f"{content['seeds']} seeds on {content['hardware']}, with torch {content['torch']}."
     return f"### {SET_TITLES[content['set']]}\n\n{facts}\n\n" + table(
         header, map(line, content["rows"])
