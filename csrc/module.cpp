@@ -5,6 +5,10 @@
 
 #include "host/library.h"
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 namespace {
 
 // From the oldest to the newest. Each level matches the flags in CMakeLists.txt.
@@ -12,7 +16,9 @@ std::vector<std::string> instruction_sets() {
   std::vector<std::string> names{"baseline"};
 #ifdef __x86_64__
 #define HAS __builtin_cpu_supports
-  if (!(HAS("avx2") && HAS("fma") && HAS("f16c") && HAS("bmi2"))) return names;
+  unsigned a, b, c, d;
+  const bool f16c = __get_cpuid(1, &a, &b, &c, &d) && c & bit_F16C;  // Clang 14's HAS lacks it
+  if (!(HAS("avx2") && HAS("fma") && f16c && HAS("bmi2"))) return names;
   names.emplace_back("avx2");
   if (HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl")) {
     names.emplace_back("avx512");
