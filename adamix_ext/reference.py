@@ -39,8 +39,9 @@ def mix(x: Tensor, index: Tensor, weights: Tensor, *, out: Tensor | None = None)
         return written_into(out, mix(x, index, weights))
     sources = _sources(x, index).to(accumulation_type(x.dtype))
     factors = weights.to(sources.dtype).reshape(*index.shape, *[1] * (x.dim() - 1))
+    terms = factors * sources
     # Only where it matters, so that the gradient of a weight of 0 stays what it is.
-    terms = (factors * sources).masked_fill((factors == 0) & ~sources.isfinite(), 0)
+    terms = terms.masked_fill((factors == 0) & terms.isnan(), 0)
     return in_layout_of(_rounded(terms.sum(1), x.dtype), x)
 
 
