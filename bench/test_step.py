@@ -78,7 +78,7 @@ def test_step(record, tmp_path, device, model):
     runs = {name: run for name, (_, run) in steps.items()}
     for run in runs.values():
         measure.seconds(run, 5 if device == "cuda" else 1)  # past the capture
-    times = measure.in_turns(runs, lambda: None, device, rounds=5)
+    times = measure.in_turns(runs, lambda: None, device, rounds=5 if model == "resnet18" else 41)
     assert all(trainer.step.totals.isfinite().all() for trainer, _ in steps.values())
     figures = {name: measure.summary(values) for name, values in times.items()}
     figures["adamix"]["kernel_share"] = share

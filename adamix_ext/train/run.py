@@ -64,9 +64,13 @@ def train(
         checkpoint, finished = world.from_leader(
             stored.progress(out, identity) if leader and resume else (None, {})
         )
+        console = new_console(quiet or not leader)
         # Release 0.1's summary lacks today's figures, which its checkpoint can give.
         is_whole = "samples" in finished and all((out / name).exists() for name in _RESULTS)
         if finished and (is_whole or not checkpoint):
+            if leader and checkpoint:
+                stack.enter_context(claim_folder(out, CONFIG))
+                console.print(f"resumed after epoch {finished['epochs']} of {finished['epochs']}")
             return finished | {"out": str(out)}
 
         torch.backends.cudnn.benchmark = True
@@ -76,7 +80,6 @@ def train(
             stack.enter_context(claim_folder(out, CONFIG if resume else None))
         if leader and not finished:
             write_atomically(out / CONFIG, as_toml(dataclasses.asdict(config)))
-        console = new_console(quiet or not leader)
         console.print("\n".join(opening_lines(trainer, data, out)))
         if history:
             console.print(f"resumed after epoch {len(history)} of {trainer.epochs}")
