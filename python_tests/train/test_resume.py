@@ -198,8 +198,9 @@ def test_a_run_of_release_0_1_goes_on_by_the_command_that_started_it(tmp_path, m
     assert "resumed after epoch 3 of 3" in runs.invoke(*flags.split()).stderr
 
 
-def test_files_of_format_1_still_open(tmp_path, data):
-    out = shutil.copytree(Path(__file__).with_name("format_1"), tmp_path / "out")
+@pytest.mark.parametrize("folder", ["format_1", "format_2"])
+def test_files_of_each_released_format_still_open(tmp_path, data, folder):
+    out = shutil.copytree(Path(__file__).with_name(folder), tmp_path / "out")
     x, y = runs.shaded_images(12, seed=1)
     assert load_classifier(out).predict(x) == y.tolist()
     assert len(Checkpoint.load(out / "checkpoint.safetensors").history) == 20
