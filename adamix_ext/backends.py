@@ -13,7 +13,7 @@ from adamix_ext import binaries, private_torch
 
 NAMES = "auto", "kernels", "reference"
 
-_choice, _cache_tag = "", ""
+_choice = "auto"
 _has_kernels: dict[torch.device, bool] = {}
 _warned_of: set[str] = set()
 
@@ -52,9 +52,10 @@ def describe(device: torch.device) -> str:
 
 
 def devices() -> list[torch.device]:
-    kind = torch.accelerator.current_accelerator(check_available=True)
-    count = torch.accelerator.device_count() if kind else 0
-    return [torch.device("cpu"), *(torch.device(kind.type, i) for i in range(count) if kind)]
+    found = [torch.device("cpu")]
+    if kind := torch.accelerator.current_accelerator(check_available=True):
+        found += [torch.device(kind.type, i) for i in range(torch.accelerator.device_count())]
+    return found
 
 
 def _decide(device: torch.device) -> bool:
@@ -86,13 +87,13 @@ def _digest() -> str:
 
 
 def _choose(name: str, source: str) -> None:
-    global _choice, _cache_tag
+    global _choice
     if name not in NAMES:
         raise ValueError(f"adamix: {source} must be one of {NAMES}, got {name!r}")
     # torch.compile's disk cache knows an op by its name, but stores what its body was traced into.
-    tag = f"adamix-{_DIGEST}-{name}"
-    private_torch.replace_in_compile_cache_tag(_cache_tag, tag)
-    _choice, _cache_tag = name, tag
+    old, new = (f"adamix-{_DIGEST}-{choice}" for choice in (_choice, name))
+    private_torch.replace_in_compile_cache_tag(old, new)
+    _choice = name
     _has_kernels.clear()
 
 

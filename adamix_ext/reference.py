@@ -1,6 +1,6 @@
 """Each op in plain PyTorch: its definition, and the back end wherever the kernels can't serve.
 
-These take their arguments on trust. The public ops check them first.
+These refuse only shapes that would broadcast to a wrong result. The public ops check the rest.
 """
 
 import math
@@ -16,7 +16,7 @@ from adamix_ext.layout import (
     is_channels_last,
     to_channels_last,
 )
-from adamix_ext.ops.checks import expect_out
+from adamix_ext.ops.checks import expect_axes, expect_out, expect_shape, fail
 from adamix_ext.ops.keys import new_key
 
 
@@ -29,15 +29,17 @@ def written_into(out: Tensor, result: Tensor) -> Tensor:
     return out.copy_(result)
 
 
-def _sources(x: Tensor, index: Tensor) -> Tensor:
-    """x[index], but for a negative index, which this refuses."""
+def _sources(x: Tensor, index: Tensor, weights: Tensor) -> Tensor:
+    """x[index], with the kernels' refusal of a negative index or of mismatched weights."""
+    expect_axes("index", index, "B", "k")
+    expect_shape("weights", weights, index.shape)
     return x.index_select(0, index.flatten()).unflatten(0, index.shape)
 
 
 def mix(x: Tensor, index: Tensor, weights: Tensor, *, out: Tensor | None = None) -> Tensor:
     if out is not None:
         return written_into(out, mix(x, index, weights))
-    sources = _sources(x, index).to(accumulation_type(x.dtype))
+    sources = _sources(x, index, weights).to(accumulation_type(x.dtype))
     factors = weights.to(sources.dtype).reshape(*index.shape, *[1] * (x.dim() - 1))
     terms = factors * sources
     # Only where it matters, so that the gradient of a weight of 0 stays what it is.
@@ -48,6 +50,11 @@ def mix(x: Tensor, index: Tensor, weights: Tensor, *, out: Tensor | None = None)
 def _inside(boxes: Tensor, shape: torch.Size) -> tuple[Tensor, Tensor]:
     """What lies in its row's box, and which rows have one. Both broadcast to `shape`."""
     axes = boxes.size(1) // 2
+    if boxes.size(1) not in (2, 4, 6) or len(shape) <= axes:
+        fail(
+            "boxes must have 2, 4 or 6 columns, two for each trailing axis that they cut, "
+            f"got shape {tuple(boxes.shape)} for {tuple(shape)}"
+        )
     corners = boxes.T.reshape(2, axes, boxes.size(0), *[1] * (len(shape) - 1))
     inside = boxed = corners.new_ones((), dtype=torch.bool)
     for axis, (start, end) in enumerate(corners.unbind(1), -axes):
@@ -63,7 +70,7 @@ def cutmix(
     if out is not None:
         return written_into(out, cutmix(x, index, weights, boxes))
     inside, boxed = _inside(boxes, x.shape)
-    own, partner = _sources(x, index).unbind(1)
+    own, partner = _sources(x, index, weights).unbind(1)
     return in_layout_of(
         torch.where(inside, partner, torch.where(boxed, own, mix(x, index, weights))), x
     )
@@ -77,7 +84,7 @@ def terms(
     if boxes is not None:
         inside, boxed = _inside(boxes, x.shape)
         shares = torch.where(boxed[:, None], torch.stack((~inside, inside), 1), shares)
-    return _sources(x, index), shares
+    return _sources(x, index, weights), shares
 
 
 def soft_labels(
@@ -104,6 +111,7 @@ def _divided(total: Tensor, count: Tensor) -> Tensor:
 
 
 def soft_cross_entropy(logits: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
+    expect_shape("target", target, logits.shape)
     mass = target.to(accumulation_type(logits.dtype))
     # A row with no mass at all may have any logits, as padding does.
     idle = (mass == 0).all(1, keepdim=True) & ~logits.amax(1, keepdim=True).isfinite()

@@ -40,11 +40,11 @@ def load_batch(
         key = None
     elif key is None:
         key = new_key(images.device)
-    options = key, pad, flip, dtype or torch.float32
+    dtype = dtype or torch.float32
     if routing.needs_reference(images) or routing.needs_grad(mean, std):
-        _check(images, rows, mean, std, key, pad, dtype or torch.float32)
-        return reference.load_batch(images, rows, mean, std, *options)
-    return _forward(images, rows, mean, std, *options)
+        _check(images, rows, mean, std, key, pad, dtype)
+        return reference.load_batch(images, rows, mean, std, key, pad, flip, dtype)
+    return _forward(images, rows, mean, std, key, pad, flip, dtype)
 
 
 def _check(

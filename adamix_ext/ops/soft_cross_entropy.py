@@ -28,7 +28,6 @@ def soft_cross_entropy(logits: Tensor, target: Tensor, reduction: str = "mean") 
     if routing.needs_reference(logits) or routing.needs_grad(target):
         checks.expect_logits(logits)
         checks.expect_dtype("target", target, checks.FLOATING)
-        checks.expect_shape("target", target, logits.shape)
         checks.expect_one_device({"logits": logits, "target": target}.items())
         return reference.soft_cross_entropy(logits, target, reduction)
     if routing.needs_grad(logits):

@@ -82,7 +82,9 @@ class Config:
     fit: Literal["whole", "centre", "random"] = option(
         AUTOMATIC, "The part of an image file to use; random takes resized crops in training."
     )
-    resident_gb: float = option(4.0, "A larger folder or, on a GPU, array loads by batches.", 0)
+    resident_gb: float = option(
+        4.0, "A folder larger than this loads by batches; on a GPU, so does an array.", 0
+    )
     eval_every: int = option(1, "Epochs between evaluations; the scored epochs always have one.", 1)
     as_release: Literal["current", "0.1"] = option(
         "current", "Read the data and choose open options as this release did."

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import adamix_ext as ax
+from adamix_ext import reference
 from adamix_ext.ops import routing
 
 X, LOGITS = torch.zeros(4, 3, 2, 2), torch.zeros(4, 10)
@@ -13,6 +14,9 @@ LABELS, KEY, BOXES = torch.tensor([0, 1, 2, 3]), torch.tensor([1]), torch.zeros(
 IMAGES, THREE = torch.zeros(4, 2, 2, 3, dtype=torch.uint8), torch.ones(3)
 
 CASES = [
+    (reference.mix, (X, INDEX, WEIGHTS.T), r"weights must have shape \(4, 2\), got \(2, 4\)"),
+    (reference.cutmix, (LOGITS, INDEX, WEIGHTS, BOXES), "two for each trailing axis"),
+    (reference.soft_cross_entropy, (LOGITS, LOGITS[:1]), r"target must .* got \(1, 10\)"),
     (ax.mix, (X.long(), INDEX, WEIGHTS), "x must be float32.* got int64"),
     (ax.mix, (X.bool(), INDEX, WEIGHTS), "x must be float32.* got [Bb]ool"),
     (ax.mix, (X.numpy(), INDEX, WEIGHTS), "x must be a tensor, got ndarray"),
