@@ -9,10 +9,6 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_SKIP_RPATH ON)
 
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
-# pip puts what the build hooks ask for in a folder that CMake doesn't search.
-execute_process(COMMAND ${Python_EXECUTABLE} -c "import pybind11; print(pybind11.get_cmake_dir())"
-                OUTPUT_VARIABLE pybind11_hint OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
-find_package(pybind11 CONFIG REQUIRED HINTS ${pybind11_hint})
 include(cmake/torch.cmake)
 include(cmake/cuda.cmake)
 
@@ -62,12 +58,13 @@ if(CMAKE_CUDA_COMPILER_LOADED)
 endif()
 
 file(GLOB host_sources CONFIGURE_DEPENDS csrc/host/*.cpp)
-add_library(host OBJECT csrc/schemas.cpp ${host_sources})
-set_target_properties(host PROPERTIES POSITION_INDEPENDENT_CODE ON)
-target_link_libraries(host PRIVATE torch_headers)
-# The module must not see torch's headers: torch 2.11's own pybind11 refuses the stable ABI.
-pybind11_add_module(_C NO_EXTRAS csrc/module.cpp)
-target_link_libraries(_C PRIVATE host ${TORCH_DIR}/lib/libtorch_cpu${CMAKE_SHARED_LIBRARY_SUFFIX} ${CMAKE_DL_LIBS})
+Python_add_library(_C MODULE csrc/module.cpp csrc/schemas.cpp ${host_sources})
+# scikit-build-core asks for the limited API, except on a free-threaded Python, which has none.
+if(SKBUILD_SABI_COMPONENT)
+  target_compile_definitions(_C PRIVATE Py_LIMITED_API=0x030b0000)
+  set_target_properties(_C PROPERTIES SUFFIX ".abi3.so")
+endif()
+target_link_libraries(_C PRIVATE torch_headers ${TORCH_DIR}/lib/libtorch_cpu${CMAKE_SHARED_LIBRARY_SUFFIX} ${CMAKE_DL_LIBS})
 set_property(SOURCE csrc/module.cpp PROPERTY COMPILE_DEFINITIONS
   ADAMIX_TORCH_VERSION="${TORCH_VERSION}"
   ADAMIX_CUDA_VERSION="${CMAKE_CUDA_COMPILER_VERSION}"

@@ -6,9 +6,9 @@ import pkgutil
 __path__ = pkgutil.extend_path(__path__, __name__)
 
 from adamix_ext import backends as backends
+from adamix_ext.keys import new_key
 from adamix_ext.ops.cutmix import cutmix
 from adamix_ext.ops.fold_weights import fold_weights
-from adamix_ext.ops.keys import new_key
 from adamix_ext.ops.load_batch import load_batch
 from adamix_ext.ops.mix import mix
 from adamix_ext.ops.mix_cross_entropy import mix_cross_entropy

@@ -16,6 +16,7 @@ NAMES = "auto", "kernels", "reference"
 _choice = "auto"
 _has_kernels: dict[torch.device, bool] = {}
 _warned_of: set[str] = set()
+_cache_tag = ""
 
 
 class SlowBackendWarning(UserWarning):
@@ -41,6 +42,8 @@ def use(name: str) -> Iterator[None]:
 def has_kernels(device: torch.device) -> bool:
     if (known := _has_kernels.get(device)) is None:
         known = _has_kernels[device] = _decide(device)
+        if not known:
+            _tag_compile_cache()
     return known
 
 
@@ -78,24 +81,34 @@ def _decide(device: torch.device) -> bool:
     return False
 
 
-def _digest() -> str:
-    """Of all that decides what an op is traced into."""
+def _source_digest() -> str:
     package = Path(__file__).parent
-    files = sorted([*package.glob("*.py"), *package.glob("ops/*.py")])
-    facts = repr(binaries.build_facts()).encode()
-    return hashlib.sha256(facts + b"".join(path.read_bytes() for path in files)).hexdigest()[:16]
+    files = [path for part in ("", "ops", "reference") for path in (package / part).glob("*.py")]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(files))).hexdigest()[:16]
+
+
+def _tag_compile_cache() -> None:
+    """The compiler's disk cache knows an op by its name, but stores what its body was traced into.
+
+    That depends on the source, and on the devices that the reference serves. Tracing an op decides
+    on its device, before the cache is asked.
+    """
+    global _cache_tag
+    slow = {device.type for device, served in _has_kernels.items() if not served}
+    slow = {"all"} if _choice == "reference" else slow
+    tag = f"adamix({','.join([_DIGEST, *sorted(slow)])})"
+    private_torch.replace_in_compile_cache_tag(_cache_tag, tag)
+    _cache_tag = tag
 
 
 def _choose(name: str, source: str) -> None:
     global _choice
     if name not in NAMES:
         raise ValueError(f"adamix: {source} must be one of {NAMES}, got {name!r}")
-    # torch.compile's disk cache knows an op by its name, but stores what its body was traced into.
-    old, new = (f"adamix-{_DIGEST}-{choice}" for choice in (_choice, name))
-    private_torch.replace_in_compile_cache_tag(old, new)
     _choice = name
     _has_kernels.clear()
+    _tag_compile_cache()
 
 
-_DIGEST = _digest()
+_DIGEST = _source_digest()
 _choose(os.environ.get("ADAMIX_BACKEND", "").lower() or "auto", "ADAMIX_BACKEND")

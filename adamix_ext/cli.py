@@ -205,6 +205,8 @@ def main() -> None:
     except (UserError, OSError, torch.OutOfMemoryError) as error:
         sys.exit(f"adamix: {error}")
     except ModuleNotFoundError as error:
+        if error.name == "fcntl":
+            sys.exit("adamix: this command doesn't run on Windows; use WSL, Linux or macOS")
         if (extra := _EXTRAS.get(str(error.name).partition(".")[0])) is None:
             raise
         sys.exit(

@@ -10,6 +10,11 @@ def accumulation_type(dtype: torch.dtype) -> torch.dtype:
     return torch.float64 if dtype == torch.float64 else torch.float32
 
 
+def rounded(values: Tensor, dtype: torch.dtype) -> Tensor:
+    """To nearest; uint8 saturates."""
+    return (values.round().clamp(0, 255) if dtype == torch.uint8 else values).to(dtype)
+
+
 def is_channels_last(x: Tensor) -> bool:
     """Whether the channels lie closer together than the elements of any spatial axis."""
     if x.dim() not in (4, 5) or x.size(1) <= 1 or x.stride(1) == 0:

@@ -1,44 +1,45 @@
-"""All that this package uses of PyTorch's private API."""
+"""All that this package uses of PyTorch's private API.
+
+A name that a torch lacks fails only the feature that calls it.
+"""
 
 import pkgutil
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from operator import attrgetter
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import nn
 from torch.autograd import forward_ad
 
 
-def _find(path: str, owner: object = None) -> Any:
-    """So that a torch without a name fails at import, and not in the middle of a run."""
-    try:
-        return pkgutil.resolve_name(path) if owner is None else attrgetter(path)(owner)
-    except (AttributeError, ImportError):
+def _find(path: str) -> Any:
+    def missing(*_: Any, **__: Any) -> NoReturn:
         raise ImportError(
-            f"adamix: torch {torch.__version__} lacks {path}, which this release needs. It is "
-            "tested with torch 2.11 to 2.14: install one of those, or a newer adamix-ext"
-        ) from None
+            f"adamix: this needs {path}, which torch {torch.__version__} lacks. This release is "
+            "tested with torch 2.11 to 2.16: install one of those, or a newer adamix-ext"
+        )
+
+    try:
+        return pkgutil.resolve_name(path)
+    except (AttributeError, ImportError):
+        return missing
 
 
 any_requires_grad = _find("torch._C:_any_requires_grad")
 functorch_is_active = _find("torch._C:_are_functorch_transforms_active")
+dispatch_mode_count = _find("torch._C:_len_torch_dispatch_stack")
 assert_async = _find("torch:_assert_async")
+standard_gamma = _find("torch:_standard_gamma")
 add_to_each_ = _find("torch:_foreach_add_")
 tree_flatten = _find("torch.utils._pytree:tree_flatten")
 tree_unflatten = _find("torch.utils._pytree:tree_unflatten")
 _graph_task_id = _find("torch._C:_current_graph_task_id")
 _new_shared_storage = _find("torch:UntypedStorage._new_shared")
-_config_entries = _find("torch.compiler.config:_config")
+_config_entry = _find("torch.compiler.config:_config.get")
 # To be called during a backward pass.
 when_backward_ends = _find("torch.autograd:Variable._execution_engine.queue_callback")
-# These are read or set later.
-_find("torch.autograd.forward_ad:_current_level")
-_find("torch:ops.aten.relu.default._schema")
-for _name in "_compiled_call_impl", "_forward_hooks", "_forward_pre_hooks", "_apply":
-    _find(_name, nn.Module())
 
 
 def forward_ad_is_active() -> bool:
@@ -54,10 +55,17 @@ def argument_names(op: Any) -> list[str]:
 
 
 def replace_in_compile_cache_tag(old: str, new: str) -> None:
+    """In every thread. The public setter reaches only its own, which then ignores the default."""
     config: Any = torch.compiler.config
-    config.cache_key_tag = config.cache_key_tag.replace(old, "") + new
-    # A value that is set holds for this thread alone; other threads get the default.
-    _config_entries["cache_key_tag"].default = config.cache_key_tag
+    tag = config.cache_key_tag.replace(old, "") + new
+    try:
+        entry = _config_entry("cache_key_tag")
+    except ImportError:
+        pass
+    else:
+        entry.default = entry.env_value_default = tag
+    if config.cache_key_tag != tag:
+        config.cache_key_tag = tag
 
 
 def is_compiled(module: nn.Module) -> bool:

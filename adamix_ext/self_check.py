@@ -90,7 +90,7 @@ def failures(device: str) -> dict[str, set[str]]:
             try:
                 results = _results(call, adamix_ext, leaves)
             except RuntimeError as error:
-                found[str(error).removeprefix("adamix: ").partition("\n")[0]].add(name)
+                found[str(error).removeprefix("adamix ").partition("\n")[0]].add(name)
                 continue
             for got, wanted in zip(results, expected, strict=True):
                 if not (got - wanted).norm() <= tolerance * wanted.norm():

@@ -22,6 +22,7 @@ class Budget:
     instructions: tuple[int, int]  # at most, in float32 and in bfloat16
     loads: int  # issued before the first is used
     wide: bool = True  # whether it moves 16 bytes at a time
+    registers: int = 255  # at most, for its kernel
 
 
 _WIDE = r"T, Slice<[48], \d>"
@@ -40,7 +41,12 @@ BUDGETS = {
         rf"by_row_kernel<{_WIDE}, \(Dots\)1>", (110, 195), 4
     ),
     "cutmix: all paths of two packs": Budget(rf"write_rows_kernel<{_WIDE}, Paste", (870, 965), 2),
-    "noisy_copies: a pack of one copy": Budget(r"noise_kernel<T, true>", (95, 185), 0),
+    "noisy_copies: a pack of one copy": Budget(
+        r"simple_noise_kernel<T>", (95, 185), 0, registers=40
+    ),
+    "noisy_copies, with any std, mean and row ids: the same": Budget(
+        r"noise_kernel<T, true>", (95, 185), 0
+    ),
     "noisy_copies, gradient to x: a pack of four copies": Budget(
         r"noise_backward_kernel<T, true, false>", (60, 105), 4
     ),

@@ -79,13 +79,19 @@ def heading(content: dict[str, Any], setting: str = "") -> str:
 
 def other_tables() -> Iterator[str]:
     for cost in saved("reference").values():
+        shapes = ", ".join("×".join(map(str, shape)) for shape in cost["shapes"])
         yield (
             f"## The reference back end\n\n`python -m bench.reference_cost` on {cost['hardware']}, "
-            "for 128×3×32×32 and 1,000 classes."
+            f"like for like, with torch {cost['torch']}. Each cell has the speed over the peer's "
+            f"for {shapes}. The peer is the original of a drop-in, timm for `nn.MixUp`, and eager "
+            "PyTorch for `NoisyCopies`. *As on a GPU*, the reference reads no value of the plan."
         )
         yield table(
-            "Call|Kernels, µs|Reference, µs",
-            ([name, *map(speed_pages.figure, row.values())] for name, row in cost["rows"].items()),
+            "Call|The reference|As on a GPU|The kernels",
+            (
+                [name, *(" / ".join(map(speed_pages.times, ratios)) for ratios in row.values())]
+                for name, row in cost["rows"].items()
+            ),
         )
     pages = json.loads((RESULTS / "huge-pages.json").read_text())
     yield (

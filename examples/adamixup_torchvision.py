@@ -15,6 +15,8 @@ torch.manual_seed(0)
 model = torchvision.models.resnet18(num_classes=10).to(device)
 ada = AdaMixUp(model)
 optimizer = torch.optim.Adam(ada.parameters(), 0.001, fused=True)
+# As the rate falls to 0, the statistics of batch normalisation catch up with the weights.
+schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 3 * 15)
 
 for _ in range(3):
     for rows in torch.randperm(1500, device=device).split(100):
@@ -22,6 +24,7 @@ for _ in range(3):
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
+        schedule.step()
     print(f"α {ada.stats.alpha.item():.2f}, Δ {ada.stats.delta.item():.2f}")
 
 # `model` is still the plain ResNet, now trained.

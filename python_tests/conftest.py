@@ -27,6 +27,10 @@ CUDA = pytest.param(
 )
 
 
+# The tests' bounds are float32's.
+torch.backends.cudnn.allow_tf32 = False
+
+
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)

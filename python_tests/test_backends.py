@@ -1,5 +1,6 @@
 """The choice between the kernels and the reference, and the reference as a whole back end."""
 
+import os
 import subprocess
 import sys
 import warnings
@@ -87,6 +88,7 @@ def test_the_switch_holds_for_its_block_and_info_shows_it():
         pass
 
 
+@pytest.mark.slow
 def test_the_package_trains_with_no_binary(tmp_path):
     script = """
 import sys
@@ -107,21 +109,38 @@ for words in "info --check", f"train --method adamixup+ --epochs 2 --out {sys.ar
     assert (tmp_path / "classifier.safetensors").exists()
 
 
-def test_the_compile_cache_follows_the_source_and_the_back_end_in_every_thread():
-    def tag():
-        with ThreadPoolExecutor() as pool:
-            elsewhere = pool.submit(lambda: torch.compiler.config.cache_key_tag).result()
-        assert elsewhere == torch.compiler.config.cache_key_tag
-        return elsewhere
+def cache_tag():
+    with ThreadPoolExecutor() as pool:
+        elsewhere = pool.submit(lambda: torch.compiler.config.cache_key_tag).result()
+    assert elsewhere == torch.compiler.config.cache_key_tag
+    return elsewhere
 
-    before = tag()
+
+def test_the_compile_cache_follows_the_source_and_the_back_end_in_every_thread(monkeypatch):
+    before = cache_tag()
     with backends.use("reference"):
-        assert tag() != before
-    assert tag() == before
-    assert backends._digest() in before
-    for change in (
-        mock.patch.object(Path, "read_bytes", lambda path: path.name.encode()),
-        mock.patch.object(binaries, "BUILT", False),
-    ):
-        with change:
-            assert backends._digest() not in before
+        assert cache_tag() != before
+    with backends.use("kernels"):
+        assert cache_tag() == before
+    assert backends._source_digest() in before
+    with mock.patch.object(Path, "read_bytes", lambda path: path.name.encode()):
+        assert backends._source_digest() not in before
+    pretend(monkeypatch, "9.0", driver=(12, 8))
+    with pytest.warns(backends.SlowBackendWarning):
+        backends.has_kernels(GPU)
+    assert cache_tag() != before
+
+
+def test_hosts_share_that_cache_and_a_users_tag_stays():
+    script = """
+import threading, torch, adamix_ext
+threading.Thread(target=lambda: print(torch.compiler.config.cache_key_tag)).start()
+"""
+    other_host = os.environ | {"TORCH_COMPILE_CACHE_KEY_TAG": "mine", "ADAMIX_CPU": "baseline"}
+    printed = subprocess.check_output([sys.executable, "-c", script], env=other_host, text=True)
+    assert printed == f"mine{cache_tag()}\n"
+
+
+def test_a_cpu_generator_serves_any_device():
+    key = ax.new_key("meta", torch.Generator().manual_seed(0))
+    assert (key.device.type, key.shape, key.dtype) == ("meta", (1,), torch.int64)

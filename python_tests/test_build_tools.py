@@ -70,7 +70,7 @@ def test_else_the_wheels_serve_or_the_cause_is_kept(
 
 def test_what_is_switched_off_is_not_fetched(monkeypatch):
     monkeypatch.setenv("ADAMIX_CUDA", "OFF")
-    assert build_hooks.to_compile() == ["torch>=2.11", "pybind11>=2.13"]
+    assert build_hooks.to_compile() == ["torch>=2.11"]
     monkeypatch.delenv("CXX")
     with pytest.raises(SystemExit, match="set ADAMIX_COMPILE=OFF"):
         build_hooks.to_compile()
@@ -84,9 +84,10 @@ def test_an_unknown_setting_is_refused(monkeypatch):
         build_hooks.to_compile()
 
 
+@pytest.mark.parametrize("hook", ["build_wheel", "build_editable"])
 @pytest.mark.parametrize("choice", ["AUTO", "ON"])
 def test_a_failed_cuda_build_leaves_the_cpu_kernels_unless_it_was_asked_for(
-    tmp_path, torch_folder, choice
+    tmp_path, torch_folder, choice, hook
 ):
     def build(_folder):
         nvcc, _, fault = toolchain.choose_nvcc(torch_folder)
@@ -95,7 +96,7 @@ def test_a_failed_cuda_build_leaves_the_cpu_kernels_unless_it_was_asked_for(
     fake_nvcc(tmp_path / "system")
     with (
         mock.patch.dict(os.environ, ADAMIX_CUDA=choice),
-        mock.patch.object(build_hooks.scikit_build, "build_wheel", build),
+        mock.patch.object(build_hooks.scikit_build, hook, build),
         pytest.raises(SystemExit) if choice == "ON" else contextlib.nullcontext(),
     ):
-        assert build_hooks.build_wheel(tmp_path) == "their build failed"
+        assert getattr(build_hooks, hook)(tmp_path) == "their build failed"

@@ -7,6 +7,7 @@ EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("*.py"))
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_example_learns(path, capsys):
     runpy.run_path(str(path))
     error = float(capsys.readouterr().out.rpartition(":")[2])

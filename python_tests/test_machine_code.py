@@ -15,11 +15,13 @@ pytestmark = pytest.mark.skipif(
 )
 
 
+@pytest.mark.slow
 def test_hot_loops_keep_their_budgets():
     kernels = machine_code.read_kernels(binaries.kernel_library("cuda"))
     broken = [
         f"{name}, {dtype}: {len(loop.lines)} instructions of {most}, "
-        f"{loop.loads_in_flight()} loads in flight of {budget.loads}, spills: {loop.spills()}"
+        f"{loop.loads_in_flight()} loads in flight of {budget.loads}, spills: {loop.spills()}, "
+        f"{loop.registers} registers of {budget.registers}"
         for name, budget in machine_code.BUDGETS.items()
         for dtype, loop, most in zip(
             machine_code.TYPES,
@@ -27,6 +29,9 @@ def test_hot_loops_keep_their_budgets():
             budget.instructions,
             strict=True,
         )
-        if len(loop.lines) > most or loop.loads_in_flight() < budget.loads or loop.spills()
+        if len(loop.lines) > most
+        or loop.loads_in_flight() < budget.loads
+        or loop.spills()
+        or loop.registers > budget.registers
     ]
     assert not broken

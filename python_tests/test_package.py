@@ -1,7 +1,6 @@
 import importlib.metadata
 import os
 import re
-import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -70,7 +69,10 @@ def test_the_check_passes_and_covers_every_op(backend):
     [
         (lambda gammas: reference.fold_weights(gammas) * 1.001, "results differ"),
         (lambda gammas: reference.fold_weights(2 * gammas - gammas.detach()), "results differ"),
-        (mock.Mock(side_effect=RuntimeError("adamix: CUDA error: old driver")), "old driver"),
+        (
+            mock.Mock(side_effect=RuntimeError("adamix failed with a CUDA error: old driver")),
+            "old driver",
+        ),
     ],
     ids=["forward", "backward", "launch"],
 )
@@ -81,13 +83,28 @@ def test_the_check_names_a_broken_op_and_fails(monkeypatch, broken, advice):
     assert re.search(rf"check cpu: FAILED \(fold_weights\): .*{advice}", result.output)
 
 
-@pytest.mark.parametrize(
-    ("owner", "name"), [("torch._C", "_current_graph_task_id"), ("torch.nn.Module", "_apply")]
-)
-def test_a_torch_that_lacks_a_private_name_is_refused_by_name(monkeypatch, owner, name):
-    monkeypatch.delattr(f"{owner}.{name}")
-    with pytest.raises(ImportError, match=f"adamix: torch .* lacks .*{name}.* 2.11 to"):
-        runpy.run_path(private_torch.__file__)
+def test_a_torch_that_lacks_private_names_fails_only_their_features():
+    script = """
+import torch
+del torch._C._current_graph_task_id, torch._foreach_add_, torch._standard_gamma
+from adamix_ext.nn import MixUp
+print(MixUp(3)(torch.rand(4, 2), torch.arange(4) % 3)[1].shape)
+MixUp(generator=torch.Generator())(torch.rand(4, 2))
+"""
+    run = python("-c", script)
+    assert run.stdout == "torch.Size([4, 3])\n"
+    assert re.search("ImportError: adamix: .*_current_graph_task_id.* 2.11 to", run.stderr)
+
+
+def test_the_trainer_on_windows_says_so_in_one_sentence():
+    script = """
+import sys
+from adamix_ext import cli
+sys.modules["fcntl"], sys.argv = None, ["adamix", "train"]
+cli.main()
+"""
+    (line,) = python("-c", script).stderr.splitlines()
+    assert "doesn't run on Windows" in line
 
 
 def test_private_torch_api_is_in_one_file():

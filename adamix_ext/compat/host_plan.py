@@ -5,8 +5,10 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from adamix_ext.backends import has_kernels
 from adamix_ext.compat.errors import BadLabel
 from adamix_ext.nn import Plan
+from adamix_ext.reference.mix import gather
 
 
 def two_row_plan(
@@ -32,6 +34,25 @@ def two_row_plan(
     corners = np.empty((rows, 4), np.int32)
     corners[:] = boxes
     return Plan(send(index), send(weights), send(corners), (shape[-2], shape[-1]))
+
+
+def suits_plain_ops(x: Tensor) -> bool:
+    """With no kernels, one draw that the host knows is quicker in plain ops than by a plan."""
+    return not has_kernels(x.device) and x.is_floating_point() and len(x) > 1
+
+
+def mix_by_one_draw(
+    x: Tensor, partners: np.ndarray, own: float, box: Sequence[int] | None, inplace: bool = False
+) -> Tensor:
+    rows = torch.from_numpy(partners).to(x.device, non_blocking=True)
+    if box is None:
+        others = gather(x, rows)
+        return (x.mul_(own) if inplace else x * own).add_(others, alpha=1 - own)
+    top, left, bottom, right = box
+    patch = x[..., top:bottom, left:right][rows]
+    out = x if inplace else x.clone()
+    out[..., top:bottom, left:right] = patch
+    return out
 
 
 def mixed_labels(plan: Plan, labels: Tensor, classes: int | None, smoothing: float = 0.0) -> Tensor:

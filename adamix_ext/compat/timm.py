@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from adamix_ext import soft_cross_entropy
 from adamix_ext.compat.errors import FailedAssertion
-from adamix_ext.compat.host_plan import mixed_labels, two_row_plan
+from adamix_ext.compat.host_plan import mix_by_one_draw, mixed_labels, suits_plain_ops, two_row_plan
 from adamix_ext.nn import Plan
 from adamix_ext.nn.loss import MixCrossEntropyLoss
 
@@ -59,6 +59,7 @@ class Mixup:
 
     def __call__(self, x: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         rows = len(x)
+        partners = np.arange(rows - 1, -1, -1)
         draws = {"batch": 1, "elem": rows}.get(self.mode, rows // 2)
         own, cut = self._draw_shares(draws)
         boxes = None
@@ -71,17 +72,20 @@ class Mixup:
             if self.mode in ("pair", "half"):
                 shares = _mirror(shares, rows, 1)
                 corners = None if corners is None else _mirror(corners, rows, 0)
-            return two_row_plan(np.arange(rows - 1, -1, -1), shares, device, corners, x.shape)
+            return two_row_plan(partners, shares, device, corners, x.shape)
 
         # The targets go first: if they are refused, x is still whole.
         plan = plan_of(own, target.device, None)
         target = _mix_target(plan, target, self.num_classes, self.label_smoothing, self.multi_label)
-        if rows > 1 and (own != 1).any():
-            if boxes is not None or x.device != target.device:
-                # An uncorrected λ is below 1 even where the box is empty, and must not blend there.
-                plan = plan_of(own if self.correct_lam else np.where(cut, 1, own), x.device, boxes)
-            plan.apply(x, inplace=True)
-        return x, target
+        if rows <= 1 or (own == 1).all():
+            return x, target
+        if self.mode == "batch" and suits_plain_ops(x):
+            box = None if boxes is None else boxes[0].tolist()
+            return mix_by_one_draw(x, partners, float(own[0]), box, inplace=True), target
+        if boxes is not None or x.device != target.device:
+            # An uncorrected λ is below 1 even where the box is empty, and must not blend there.
+            plan = plan_of(own if self.correct_lam else np.where(cut, 1, own), x.device, boxes)
+        return plan.apply(x, inplace=True), target
 
     def _draw_shares(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Each draw's λ, and whether it cuts."""

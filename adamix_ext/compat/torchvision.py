@@ -16,11 +16,13 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from adamix_ext import noisy_copies, sample_plan
-from adamix_ext.compat.host_plan import mixed_labels, two_row_plan
+from adamix_ext.compat.host_plan import mix_by_one_draw, mixed_labels, suits_plain_ops, two_row_plan
 from adamix_ext.nn import Plan
 from adamix_ext.private_torch import tree_flatten, tree_unflatten
 
 __all__ = ["CutMix", "GaussianNoise", "MixUp"]
+
+Box = tuple[int, int, int, int]  # top, left, bottom, right
 
 _PICTURES = tv_tensors.Image, tv_tensors.Video
 _UNSUPPORTED = PIL.Image.Image, tv_tensors.BoundingBoxes, tv_tensors.Mask, tv_tensors.KeyPoints
@@ -72,9 +74,14 @@ class _RolledMix(v2.Transform):
         images = images or [leaf for leaf in leaves if _is_plain(leaf) and leaf is not labels][:1]
         for image in images:
             _expect_batch(image, len(labels))
-        plan = self._plan(
-            np.arange(-1, len(labels) - 1) % max(len(labels), 1), images, labels.device
-        )
+        partners = np.arange(-1, len(labels) - 1) % max(len(labels), 1)
+        own, box = self._draw(images)
+        plan = two_row_plan(partners, own, labels.device, box, images[0].shape if box else ())
+
+        def mixed_image(image: Tensor) -> Tensor:
+            if suits_plain_ops(image):
+                return mix_by_one_draw(image, partners, own, box)
+            return plan.to(image.device).apply(image)
 
         def mixed(leaf: Any) -> Any:
             if leaf is labels:
@@ -83,7 +90,7 @@ class _RolledMix(v2.Transform):
                 return mixed_labels(blend, numbers, self.num_classes)
             if not any(leaf is image for image in images):
                 return leaf
-            return _keeping_type(plan.to(leaf.device).apply, leaf)
+            return _keeping_type(mixed_image, leaf)
 
         return tree_unflatten([mixed(leaf) for leaf in leaves], structure)
 
@@ -113,21 +120,22 @@ class _RolledMix(v2.Transform):
             return float(sample_plan(1, 2, self.alpha)[1][0, 0])
         return own
 
-    def _plan(self, partners: np.ndarray, images: list[Any], device: torch.device) -> Plan:
+    def _draw(self, images: list[Any]) -> tuple[float, Box | None]:
+        """λ, and any box."""
         raise NotImplementedError
 
 
 class MixUp(_RolledMix, v2.MixUp):
     """As torchvision.transforms.v2.MixUp."""
 
-    def _plan(self, partners: np.ndarray, images: list[Any], device: torch.device) -> Plan:
-        return two_row_plan(partners, self._draw_share(), device)
+    def _draw(self, images: list[Any]) -> tuple[float, Box | None]:
+        return self._draw_share(), None
 
 
 class CutMix(_RolledMix, v2.CutMix):
     """As torchvision.transforms.v2.CutMix."""
 
-    def _plan(self, partners: np.ndarray, images: list[Any], device: torch.device) -> Plan:
+    def _draw(self, images: list[Any]) -> tuple[float, Box | None]:
         sizes = {image.shape[-2:] for image in images}
         if len(sizes) != 1 or images[0].dim() < 3:
             shapes = [tuple(image.shape) for image in images]
@@ -138,7 +146,7 @@ class CutMix(_RolledMix, v2.CutMix):
         half_side = math.sqrt(1 - self._draw_share()) / 2
         (left, right), (top, bottom) = (_draw_span(size, half_side) for size in (width, height))
         own = 1 - (right - left) * (bottom - top) / (width * height)
-        return two_row_plan(partners, own, device, (top, left, bottom, right), (height, width))
+        return own, (top, left, bottom, right)
 
 
 def _draw_span(size: int, half_side: float) -> tuple[int, int]:

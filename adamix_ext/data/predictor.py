@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from adamix_ext.data.inputs import InputReader
 from adamix_ext.data.preprocessing import Preprocessing
 from adamix_ext.errors import UserError
+from adamix_ext.precision import without_tf32
 
 _INPUT_VALUES_AT_ONCE = 1 << 20
 
@@ -31,7 +32,8 @@ class Predictor(nn.Module):
             for start in range(0, len(samples), min(step, 4096)):
                 rows = slice(start, start + min(step, 4096))
                 part = samples[rows].to(self.preprocessing.mean.device)
-                output = self.model(self.preprocessing.normalise(part)).cpu()
+                with without_tf32():
+                    output = self.model(self.preprocessing.normalise(part)).cpu()
                 if not (finite := output.isfinite().all(1)).all():
                     name = names[rows][int(finite.byte().argmin())]
                     raise UserError(f"the model's output for the sample {name} is NaN or infinite")

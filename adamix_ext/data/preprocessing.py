@@ -9,10 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from adamix_ext import load_batch, new_key, reference
+from adamix_ext import load_batch, new_key
 from adamix_ext.data.array_form import ArrayForm
 from adamix_ext.data.columns import Column
 from adamix_ext.data.images import ImageFiles, ImageReading
+from adamix_ext.reference.load_batch import augmented
 
 
 class Preprocessing(nn.Module):
@@ -97,7 +98,7 @@ class Preprocessing(nn.Module):
         if samples.dim() == 2:
             return self.normalise(samples[rows])
         key = new_key(samples.device) if pad or flip else None
-        load = load_batch if samples.dtype == torch.uint8 else reference.load_batch
+        load = load_batch if samples.dtype == torch.uint8 else augmented
         return self._resized(load(samples, rows, self.mean, self.std, key, pad, flip))
 
     def normalise(self, samples: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from adamix_ext import fold_weights, mix, sample_gamma, sample_plan
+from adamix_ext.keys import subkey
 from adamix_ext.nn import layers, nested
 from adamix_ext.nn.batch import Batch, Classes, Leaf, lead_of
 from adamix_ext.nn.chance import ScheduledModule
@@ -14,7 +15,7 @@ from adamix_ext.nn.cuts import check_cut_options, cut_or_blend, sample_cuts
 from adamix_ext.nn.mixing import mix_leaf
 from adamix_ext.nn.plan import Plan
 from adamix_ext.nn.policy import policy_for_batch, policy_for_layer, start_near_zero
-from adamix_ext.nn.randomness import online_key, subkey
+from adamix_ext.nn.randomness import online_key
 from adamix_ext.nn.roles import Roles, checked_roles
 from adamix_ext.nn.supervision import (
     Criterion,

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from adamix_ext.ops.checks import expect_all
+from adamix_ext.reference.checks import expect_all
 
 # Probabilities that were rounded to bfloat16 can add up to this.
 _MOST_MASS = 1.01

@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from adamix_ext import mix_cross_entropy, reference, soft_cross_entropy
+from adamix_ext import mix_cross_entropy, soft_cross_entropy
 from adamix_ext.layout import accumulation_type
 from adamix_ext.nn.plan import Plan, as_ids
+from adamix_ext.reference.cutmix import terms
 
 
 class MixCrossEntropyLoss(nn.Module):
@@ -104,7 +105,7 @@ def mixed_accuracy(
         right = mass.gather(1, predicted)
     else:
         index, weights, boxes, _ = _plan_for(ids, plan)
-        labels, shares = reference.terms(ids, index, weights, boxes)
+        labels, shares = terms(ids, index, weights, boxes)
         mass = shares * (labels != ignore_index)
         right = mass * (labels == predicted)
     return right.sum() / mass.sum().clamp(min=torch.finfo(mass.dtype).tiny)

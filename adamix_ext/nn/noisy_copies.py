@@ -5,9 +5,10 @@ import torch
 from torch import Tensor, nn
 
 from adamix_ext import noisy_copies
+from adamix_ext.keys import subkey
 from adamix_ext.nn import checks
 from adamix_ext.nn.batch import Batch, Leaf
-from adamix_ext.nn.randomness import RandomModule, online_key, subkey
+from adamix_ext.nn.randomness import RandomModule, online_key
 from adamix_ext.nn.roles import Roles, checked_roles
 
 # Below this std, rounding to grey levels leaves nine pixels in ten as they were.

@@ -5,10 +5,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from adamix_ext import cutmix, mix, reference, soft_labels
+from adamix_ext import cutmix, mix, soft_labels
 from adamix_ext.nn.batch import Leaf
 from adamix_ext.nn.checks import expect_rows
 from adamix_ext.nn.roles import Role, Where, target_role
+from adamix_ext.reference.cutmix import terms
 
 
 class Plan(NamedTuple):
@@ -112,7 +113,7 @@ class Plan(NamedTuple):
     def _terms(self, x: Tensor) -> tuple[Tensor, Tensor]:
         expect_rows(x, self.index.size(0))
         index, weights, boxes, _ = self._fitted(x)
-        return reference.terms(x, index, weights.detach(), boxes)
+        return terms(x, index, weights.detach(), boxes)
 
     def _fitted(self, x: Tensor) -> "Plan":
         """With boxes that fit the last axes of `x`, or with none."""

@@ -7,12 +7,10 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from adamix_ext.ops.keys import new_key
+from adamix_ext.backends import has_kernels
+from adamix_ext.keys import new_key, subkey, with_stand_in
 from adamix_ext.private_torch import in_backward_pass
-
-
-def subkey(key: Tensor, number: int) -> Tensor:
-    return key ^ (number * 0x9E3779B97F4A7C15 % 2**63) if number else key
+from adamix_ext.tracing import is_capturing
 
 
 def online_key(device: torch.device, generator: torch.Generator | None = None) -> Tensor:
@@ -29,7 +27,16 @@ def online_key(device: torch.device, generator: torch.Generator | None = None) -
         # Every DataLoader worker starts from a copy of the generator, anew in each epoch.
         if worker := torch.utils.data.get_worker_info():
             process += worker.seed << 20
-    return subkey(new_key(device, generator), process)
+    key = subkey(new_key(device, generator), process)
+    if torch.compiler.is_compiling() or has_kernels(device):
+        return key
+    if generator is None and process == 0:
+        return with_stand_in(key, None)
+    # Any other stream needs a generator of its own. Only the host can seed one, and no graph does.
+    if is_capturing(device) or (generator is not None and generator.device.type != "cpu"):
+        return key
+    seed = int(subkey(new_key("cpu", generator), process))
+    return with_stand_in(key, torch.Generator(device).manual_seed(seed ^ seed >> 32))
 
 
 class RandomModule(nn.Module):

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from adamix_ext import noisy_copies
-from adamix_ext.nn.randomness import subkey
+from adamix_ext.keys import subkey
 from adamix_ext.nn.ridge import Criterion
 from adamix_ext.noisy.models import Linear, Mlp
 from adamix_ext.noisy.problem import Problem

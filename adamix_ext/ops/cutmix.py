@@ -5,8 +5,9 @@ from torch import Tensor
 
 from adamix_ext import reference
 from adamix_ext.layout import empty_rows, is_channels_last
-from adamix_ext.ops import checks, routing
+from adamix_ext.ops import routing
 from adamix_ext.ops.mix import fake_forward
+from adamix_ext.tracing import needs_grad
 
 _ARGUMENTS = "Tensor x, Tensor index, Tensor weights, Tensor boxes"
 
@@ -31,21 +32,18 @@ def cutmix(
             the exclusive ends. For images, that is top, left, bottom and right.
         out: (B, ...) to write into; it may be `x` itself.
     """
+    if routing.needs_reference(x) or needs_grad(weights):
+        return reference.cutmix(x, index, weights, boxes, out=out)
     if out is not None:
         return routing.write_into(out, cutmix, _forward_into, x, index, weights, boxes)
-    if routing.needs_reference(x) or routing.needs_grad(weights):
-        checks.expect_dtype("x", x, checks.DATA)
-        checks.expect_plan("x", x, index, weights, boxes)
-        routing.refuse_uint8_gradient(x, "weights", weights)
-        return reference.cutmix(x, index, weights, boxes)
-    return (_CutMix.apply if routing.needs_grad(x) else _forward)(x, index, weights, boxes)
+    return (_CutMix.apply if needs_grad(x) else _forward)(x, index, weights, boxes)
 
 
 class _CutMix(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, *plan: Tensor) -> Tensor:
-        out = _forward(x, *plan)
-        ctx.save_for_backward(*plan)
+    def forward(ctx: Any, x: Tensor, index: Tensor, weights: Tensor, boxes: Tensor) -> Tensor:
+        out = _forward(x, index, weights, boxes)
+        ctx.save_for_backward(index, weights, boxes)
         ctx.x_layout = x.size(0), is_channels_last(x)
         return out
 
@@ -60,8 +58,9 @@ class _CutMix(torch.autograd.Function):
         return grad_x, None, None, None
 
 
-def _fake_backward(grad: Tensor, *inputs: Any) -> Tensor:
-    *_, sources, channels_last = inputs
+def _fake_backward(
+    grad: Tensor, index: Tensor, weights: Tensor, boxes: Tensor, sources: int, channels_last: bool
+) -> Tensor:
     return empty_rows(grad, sources, channels_last)
 
 

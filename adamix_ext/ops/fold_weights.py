@@ -5,7 +5,8 @@ from torch import Tensor
 
 from adamix_ext import reference
 from adamix_ext.layout import accumulation_type
-from adamix_ext.ops import checks, routing
+from adamix_ext.ops import routing
+from adamix_ext.tracing import needs_grad
 
 
 @routing.public_op("fold_weights(Tensor gammas) -> Tensor")
@@ -18,10 +19,8 @@ def fold_weights(gammas: Tensor) -> Tensor:
         gammas: (B, k - 1); it gets a gradient.
     """
     if routing.needs_reference(gammas):
-        checks.expect_dtype("gammas", gammas, checks.FLOATING)
-        checks.expect_axes("gammas", gammas, "B", "k - 1")
         return reference.fold_weights(gammas)
-    return (_FoldWeights.apply if routing.needs_grad(gammas) else _forward)(gammas)
+    return (_FoldWeights.apply if needs_grad(gammas) else _forward)(gammas)
 
 
 class _FoldWeights(torch.autograd.Function):
@@ -48,4 +47,4 @@ def _fake_backward(grad: Tensor, gammas: Tensor) -> Tensor:
 
 
 _forward = routing.kernel("_fold_weights", _fake_forward)
-_backward = routing.kernel("_fold_weights_backward", _fake_backward, lead="gammas")
+_backward = routing.kernel("_fold_weights_backward", _fake_backward, main="gammas")

@@ -4,9 +4,10 @@ import torch
 from torch import Tensor
 
 from adamix_ext import reference
+from adamix_ext.keys import new_key
 from adamix_ext.layout import empty_rows
-from adamix_ext.ops import checks, routing
-from adamix_ext.ops.keys import new_key
+from adamix_ext.ops import routing
+from adamix_ext.tracing import needs_grad
 
 
 @routing.public_op(
@@ -36,41 +37,13 @@ def load_batch(
         flip: whether to mirror half of the images.
         dtype: float32 (the default), float16 or bfloat16.
     """
+    if routing.needs_reference(images) or needs_grad(mean, std):
+        return reference.load_batch(images, rows, mean, std, key, pad, flip, dtype)
     if not (pad or flip):
         key = None
     elif key is None:
         key = new_key(images.device)
-    dtype = dtype or torch.float32
-    if routing.needs_reference(images) or routing.needs_grad(mean, std):
-        _check(images, rows, mean, std, key, pad, dtype)
-        return reference.load_batch(images, rows, mean, std, key, pad, flip, dtype)
-    return _forward(images, rows, mean, std, key, pad, flip, dtype)
-
-
-def _check(
-    images: Tensor,
-    rows: Tensor,
-    mean: Tensor,
-    std: Tensor,
-    key: Tensor | None,
-    pad: int,
-    dtype: torch.dtype,
-) -> None:
-    checks.expect_dtype("images", images, [torch.uint8])
-    checks.expect_axes("images", images, "N", "H", "W", "C")
-    checks.expect_indices("rows", rows, images.size(0), "the images")
-    checks.expect_axes("rows", rows, "B")
-    if dtype not in (torch.float32, torch.float16, torch.bfloat16):
-        checks.fail(f"dtype must be float32, float16 or bfloat16, got {dtype}")
-    checks.expect_between("pad", pad, 0, 2**20, "[0, 2^20]")
-    for name, values in ("mean", mean), ("std", std):
-        checks.expect_dtype(name, values, checks.FLOATING)
-        checks.expect_shape(name, values, images.shape[3:])
-    if key is not None:
-        checks.expect_key(key)
-    checks.expect_one_device(
-        {"images": images, "rows": rows, "mean": mean, "std": std, "key": key}.items()
-    )
+    return _forward(images, rows, mean, std, key, pad, flip, dtype or torch.float32)
 
 
 def _fake_forward(images: Tensor, rows: Tensor, *options: Any) -> Tensor:

@@ -5,7 +5,9 @@ from torch import Tensor
 
 from adamix_ext import reference
 from adamix_ext.layout import accumulation_type, empty_rows, is_channels_last
-from adamix_ext.ops import checks, routing
+from adamix_ext.ops import routing
+from adamix_ext.reference.checks import expect_no_uint8_gradient
+from adamix_ext.tracing import in_function_transform, needs_grad
 
 
 @routing.public_op(
@@ -21,15 +23,12 @@ def mix(x: Tensor, index: Tensor, weights: Tensor, *, out: Tensor | None = None)
         weights: (B, k).
         out: (B, ...) to write into; it may be `x` itself.
     """
+    if routing.needs_reference(x):
+        return reference.mix(x, index, weights, out=out)
     if out is not None:
         return routing.write_into(out, mix, _forward_into, x, index, weights)
-    if routing.needs_reference(x):
-        checks.expect_dtype("x", x, checks.DATA)
-        checks.expect_plan("x", x, index, weights)
-        routing.refuse_uint8_gradient(x, "weights", weights)
-        return reference.mix(x, index, weights)
-    if routing.needs_grad(x, weights):
-        routing.refuse_uint8_gradient(x, "weights", weights)
+    if needs_grad(x, weights):
+        expect_no_uint8_gradient(x, "weights", weights)
         return _Mix.apply(x, index, weights)
     return _forward(x, index, weights)
 
@@ -38,24 +37,24 @@ class _Mix(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, index: Tensor, weights: Tensor) -> Tensor:
         out = _forward(x, index, weights)
-        _to_x, _to_index, to_weights = ctx.needs_input_grad
-        ctx.save_for_backward(x if to_weights else None, index, weights)
+        _, _, needs_grad_weights = ctx.needs_input_grad
+        ctx.save_for_backward(x if needs_grad_weights else None, index, weights)
         ctx.x_layout = x.size(0), is_channels_last(x)
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, None, Tensor | None]:
         x, index, weights = ctx.saved_tensors
-        to_x, _to_index, to_weights = ctx.needs_input_grad
-        if routing.in_function_transform():
-            x = x if to_weights else empty_rows(grad, *ctx.x_layout).zero_()
+        needs_grad_x, _, needs_grad_weights = ctx.needs_input_grad
+        if in_function_transform():
+            x = x if needs_grad_weights else empty_rows(grad, *ctx.x_layout).zero_()
             grad_x, grad_weights = routing.reference_gradients(
                 lambda x, weights: reference.mix(x, index, weights), grad, x, weights
             )
         else:
             backward = _MixBackward.apply if torch.is_grad_enabled() else _backward
-            grad_x, grad_weights = backward(grad, x, index, weights, *ctx.x_layout, to_x)
-        return grad_x if to_x else None, None, grad_weights if to_weights else None
+            grad_x, grad_weights = backward(grad, x, index, weights, *ctx.x_layout, needs_grad_x)
+        return grad_x if needs_grad_x else None, None, grad_weights if needs_grad_weights else None
 
 
 class _MixBackward(torch.autograd.Function):
@@ -63,24 +62,33 @@ class _MixBackward(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, grad: Tensor, x: Tensor | None, index: Tensor, weights: Tensor, *options: Any
+        ctx: Any,
+        grad: Tensor,
+        x: Tensor | None,
+        index: Tensor,
+        weights: Tensor,
+        sources: int,
+        channels_last: bool,
+        needs_grad_x: bool,
     ) -> Any:
         ctx.save_for_backward(grad, x, index, weights)
-        *ctx.x_layout, ctx.to_x = options
-        return _backward(grad, x, index, weights, *options)
+        ctx.x_layout, ctx.needs_grad_x = (sources, channels_last), needs_grad_x
+        return _backward(grad, x, index, weights, sources, channels_last, needs_grad_x)
 
     @staticmethod
     def backward(ctx: Any, along_x: Tensor, along_weights: Tensor) -> tuple[Tensor | None, ...]:
         grad, x, index, weights = ctx.saved_tensors
-        to_grad = torch.zeros_like(grad)
-        to_x = to_weights = None
-        if ctx.to_x:
-            to_grad = to_grad + mix(along_x, index, weights)
-            _, to_weights = _MixBackward.apply(grad, along_x, index, weights, *ctx.x_layout, False)
+        grad_grad = torch.zeros_like(grad)
+        grad_x = grad_weights = None
+        if ctx.needs_grad_x:
+            grad_grad = grad_grad + mix(along_x, index, weights)
+            _, grad_weights = _MixBackward.apply(
+                grad, along_x, index, weights, *ctx.x_layout, False
+            )
         if x is not None:
-            to_grad = to_grad + mix(x, index, along_weights)
-            to_x, _ = _MixBackward.apply(grad, None, index, along_weights, *ctx.x_layout, True)
-        return to_grad, to_x, None, to_weights, None, None, None
+            grad_grad = grad_grad + mix(x, index, along_weights)
+            grad_x, _ = _MixBackward.apply(grad, None, index, along_weights, *ctx.x_layout, True)
+        return grad_grad, grad_x, None, grad_weights, None, None, None
 
 
 def fake_forward(x: Tensor, index: Tensor, *_: Tensor) -> Tensor:
@@ -94,10 +102,10 @@ def _fake_backward(
     weights: Tensor,
     sources: int,
     channels_last: bool,
-    to_x: bool,
+    needs_grad_x: bool,
 ) -> tuple[Tensor, Tensor]:
     return (
-        empty_rows(grad, sources, channels_last) if to_x else grad.new_empty(0),
+        empty_rows(grad, sources, channels_last) if needs_grad_x else grad.new_empty(0),
         grad.new_empty((0,) if x is None else index.shape, dtype=accumulation_type(grad.dtype)),
     )
 

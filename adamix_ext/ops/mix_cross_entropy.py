@@ -6,11 +6,13 @@ from torch import Tensor
 
 from adamix_ext import reference
 from adamix_ext.layout import accumulation_type, empty_scores
-from adamix_ext.ops import checks, routing
+from adamix_ext.ops import routing
 from adamix_ext.ops.soft_labels import fake_grad_weights, sum_positions
+from adamix_ext.reference.checks import expect_choice
+from adamix_ext.reference.soft_cross_entropy import REDUCTIONS
+from adamix_ext.tracing import needs_grad
 
 # As in csrc/common/mix_cross_entropy.h.
-REDUCTIONS = ("none", "mean", "sum", "row_mean")
 _STATS_FIELDS = 6
 
 
@@ -44,27 +46,13 @@ def mix_cross_entropy(
         class_weight: (C,), or (B, C) for a row of its own for each mix.
         boxes: as in `cutmix`, so that a label for each position follows the cut.
     """
-    if reduction not in REDUCTIONS[:3]:
-        raise ValueError(f"adamix: reduction must be one of {REDUCTIONS[:3]}, got {reduction!r}")
     tensors = logits, labels, index, weights
-    if routing.needs_reference(logits) or (
-        class_weight is not None and routing.needs_grad(class_weight)
-    ):
-        checks.expect_logits(logits)
-        checks.expect_one_device(
-            {"logits": logits, "labels": labels, "class_weight": class_weight}.items()
-        )
-        classes = logits.size(1)
-        checks.expect_targets(labels, index, weights, boxes, classes, smoothing, ignore_index)
-        checks.expect_shape("logits", logits, (index.size(0), classes, *labels.shape[1:]))
-        if class_weight is not None:
-            checks.expect_dtype("class_weight", class_weight, checks.FLOATING)
-            shape = logits.shape[:2] if class_weight.dim() == 2 else (classes,)
-            checks.expect_shape("class_weight", class_weight, shape)
+    if routing.needs_reference(logits) or (class_weight is not None and needs_grad(class_weight)):
         options = smoothing, ignore_index, reduction
         return reference.mix_cross_entropy(*tensors, *options, class_weight, boxes)
+    expect_choice("reduction", reduction, REDUCTIONS[:3])
     inputs = *tensors, boxes, class_weight, smoothing, ignore_index, REDUCTIONS.index(reduction)
-    if routing.needs_grad(logits, weights):
+    if needs_grad(logits, weights):
         return _MixCrossEntropy.apply(*inputs)
     return _forward(*inputs)[0]
 
@@ -81,7 +69,7 @@ class _MixCrossEntropy(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         stats, *tensors = ctx.saved_tensors
-        to_logits, _labels, _index, to_weights, *others = ctx.needs_input_grad
+        needs_grad_logits, _labels, _index, needs_grad_weights, *others = ctx.needs_input_grad
         if routing.backward_is_differentiated():
             logits, labels, index, weights, boxes, class_weight = tensors
             smoothing, ignore_index, reduction = ctx.options
@@ -94,14 +82,14 @@ class _MixCrossEntropy(torch.autograd.Function):
             )
         else:
             grad_logits, grad_weights = _backward(
-                grad, stats, *tensors, *ctx.options, to_logits, to_weights
+                grad, stats, *tensors, *ctx.options, needs_grad_logits, needs_grad_weights
             )
-            grad_weights = sum_positions(grad_weights) if to_weights else grad_weights
+            grad_weights = sum_positions(grad_weights) if needs_grad_weights else grad_weights
         return (
-            grad_logits if to_logits else None,
+            grad_logits if needs_grad_logits else None,
             None,
             None,
-            grad_weights if to_weights else None,
+            grad_weights if needs_grad_weights else None,
             *(None for _ in others),
         )
 
@@ -121,12 +109,12 @@ def fake_grad_logits(logits: Tensor) -> Tensor:
 def _fake_backward(
     grad: Tensor, stats: Tensor, logits: Tensor, labels: Tensor, index: Tensor, *options: Any
 ) -> tuple[Tensor, Tensor]:
-    *_, to_logits, to_weights = options
+    *_, needs_grad_logits, needs_grad_weights = options
     return (
-        fake_grad_logits(logits) if to_logits else logits.new_empty(0),
-        fake_grad_weights(logits, labels, index) if to_weights else stats.new_empty(0),
+        fake_grad_logits(logits) if needs_grad_logits else logits.new_empty(0),
+        fake_grad_weights(logits, labels, index) if needs_grad_weights else stats.new_empty(0),
     )
 
 
 _forward = routing.kernel("_mix_cross_entropy", fake_forward)
-_backward = routing.kernel("_mix_cross_entropy_backward", _fake_backward, lead="logits")
+_backward = routing.kernel("_mix_cross_entropy_backward", _fake_backward, main="logits")

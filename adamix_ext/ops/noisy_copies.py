@@ -5,9 +5,12 @@ import torch
 from torch import Tensor
 
 from adamix_ext import reference
+from adamix_ext.keys import new_key
 from adamix_ext.layout import accumulation_type, empty_rows, in_layout_of, is_channels_last
-from adamix_ext.ops import checks, routing
-from adamix_ext.ops.keys import new_key
+from adamix_ext.ops import routing
+from adamix_ext.reference.checks import expect_no_uint8_gradient
+from adamix_ext.reference.noisy_copies import expect_clip
+from adamix_ext.tracing import needs_grad
 
 _OPTIONS = (
     "Tensor? key=None, bool original=True, SymInt first_copy=0, Tensor? row_ids=None, "
@@ -48,20 +51,16 @@ def noisy_copies(
         row_ids: (N,) the rows' ids, which are 0, 1, 2, ... if None.
         clip: (low, high) bounds on the copies.
     """
-    if key is None:
-        key = new_key(x.device)
-    if clip is not None and len(clip) != 2:
-        raise ValueError(f"adamix: clip must be (low, high), got {clip}")
-    part = _Part(copies, key, original, first_copy, row_ids)
     if routing.needs_reference(x):
-        _check(x, std, part, mean, clip or _UNCLIPPED)
-        routing.refuse_uint8_gradient(x, "std", std)
         return reference.noisy_copies(
             x, copies, std, key, original, first_copy, row_ids, mean=mean, clip=clip
         )
-    if not routing.needs_grad(x, std):
+    if clip is not None:
+        expect_clip(clip)
+    part = _Part(copies, new_key(x.device) if key is None else key, original, first_copy, row_ids)
+    if not needs_grad(x, std):
         return _draw(x, std, part, mean, clip or _UNCLIPPED)
-    routing.refuse_uint8_gradient(x, "std", std)
+    expect_no_uint8_gradient(x, "std", std)
     out = _NoisyCopies.apply(x, std, part, mean)
     if clip is None:
         return out
@@ -77,36 +76,6 @@ class _Part(NamedTuple):
     original: bool
     first_copy: int
     row_ids: Tensor | None
-
-
-def _check(
-    x: Tensor, std: float | Tensor, part: _Part, mean: float, clip: tuple[float, float]
-) -> None:
-    copies, key, _original, first_copy, row_ids = part
-    checks.expect_dtype("x", x, checks.DATA)
-    checks.expect_axes("x", x, "N", "...")
-    checks.expect_one_device({"x": x, "std": std, "key": key, "row_ids": row_ids}.items())
-    if isinstance(std, Tensor):
-        checks.expect_dtype("std", std, checks.FLOATING)
-        sizes = zip(reversed(std.shape), reversed(x.shape), strict=False)
-        if std.dim() > x.dim() or any(own != 1 and own != size for own, size in sizes):
-            checks.fail(
-                f"std must broadcast over a row of x, {tuple(x.shape[1:])}, got shape "
-                f"{tuple(std.shape)}. A std for each sample has the rank of x, as "
-                f"({x.size(0)}, 1, ...) has"
-            )
-    elif not 0 <= std < math.inf:
-        checks.fail(f"std must be finite and at least 0, got {std}")
-    if not math.isfinite(mean):
-        checks.fail(f"mean must be finite, got {mean}")
-    if not clip[0] <= clip[1]:
-        checks.fail(f"clip must be (low, high) with low <= high, got {tuple(clip)}")
-    checks.expect_between("copies", copies, 0, 2**32, "[0, 2^32]")
-    checks.expect_between("first_copy", first_copy, 0, 2**32 - copies, "[0, 2^32 - copies]")
-    checks.expect_key(key)
-    if row_ids is not None:
-        checks.expect_indices("row_ids", row_ids, 2**56, "the ids that a key covers")
-        checks.expect_shape("row_ids", row_ids, x.shape[:1])
 
 
 def _draw(
@@ -132,7 +101,10 @@ class _NoisyCopies(torch.autograd.Function):
         key, row_ids = ctx.saved_tensors
         copies, _, original, first_copy, _ = ctx.part
         part = key, original, first_copy, row_ids
-        (rows, channels_last), (to_x, to_std, *_) = ctx.x_layout, ctx.needs_input_grad
+        (rows, channels_last), (needs_grad_x, needs_grad_std, *_) = (
+            ctx.x_layout,
+            ctx.needs_input_grad,
+        )
         if routing.backward_is_differentiated():
             # The op is linear, so its gradients are the same at any x and std.
             grad_x, grad_std = routing.reference_gradients(
@@ -143,10 +115,10 @@ class _NoisyCopies(torch.autograd.Function):
             )
         else:
             by_row = len(ctx.std_shape) == grad.dim() and bool(ctx.std_shape[0] != 1)
-            wanted = to_x, to_std, by_row
+            wanted = needs_grad_x, needs_grad_std, by_row
             grad_x, grad_std = _backward(grad, rows, copies, *part, channels_last, *wanted)
-        summed = grad_std.sum_to_size(ctx.std_shape) if to_std else None
-        return grad_x if to_x else None, summed, None, None
+        summed = grad_std.sum_to_size(ctx.std_shape) if needs_grad_std else None
+        return grad_x if needs_grad_x else None, summed, None, None
 
 
 def _fake_forward(
@@ -162,11 +134,13 @@ def _fake_forward(
 
 
 def _fake_backward(grad: Tensor, rows: int, *options: Any) -> tuple[Tensor, Tensor]:
-    *_, channels_last, to_x, to_std, std_by_row = options
+    *_, channels_last, needs_grad_x, needs_grad_std, std_by_row = options
     sums = grad.to(accumulation_type(grad.dtype))
     return (
-        empty_rows(grad, rows, channels_last) if to_x else grad.new_empty(0),
-        empty_rows(sums, rows if std_by_row else 1, channels_last) if to_std else sums.new_empty(0),
+        empty_rows(grad, rows, channels_last) if needs_grad_x else grad.new_empty(0),
+        empty_rows(sums, rows if std_by_row else 1, channels_last)
+        if needs_grad_std
+        else sums.new_empty(0),
     )
 
 

@@ -4,9 +4,10 @@ import torch
 from torch import Tensor
 
 from adamix_ext import reference
+from adamix_ext.keys import new_key
 from adamix_ext.layout import accumulation_type
-from adamix_ext.ops import checks, routing
-from adamix_ext.ops.keys import new_key
+from adamix_ext.ops import routing
+from adamix_ext.tracing import needs_grad
 
 
 @routing.public_op("sample_gamma(Tensor logits, Tensor? key=None) -> (Tensor, Tensor, Tensor)")
@@ -19,16 +20,10 @@ def sample_gamma(logits: Tensor, key: Tensor | None = None) -> tuple[Tensor, Ten
         logits: (B, 3); it gets a gradient from all three results.
         key: one int64 on the device of `logits`; drawn from the default generator if None.
     """
-    if key is None:
-        key = new_key(logits.device)
     if routing.needs_reference(logits):
-        checks.expect_dtype("logits", logits, checks.FLOATING)
-        checks.expect_axes("logits", logits, "B", "3")
-        checks.expect_shape("logits", logits, (logits.size(0), 3))
-        checks.expect_key(key)
-        checks.expect_one_device({"logits": logits, "key": key}.items())
         return reference.sample_gamma(logits, key)
-    return (_SampleGamma.apply if routing.needs_grad(logits) else _forward)(logits, key)
+    key = new_key(logits.device) if key is None else key
+    return (_SampleGamma.apply if needs_grad(logits) else _forward)(logits, key)
 
 
 class _SampleGamma(torch.autograd.Function):
@@ -61,4 +56,4 @@ def _fake_backward(*inputs: Tensor) -> Tensor:
 
 
 _forward = routing.kernel("_sample_gamma", _fake_forward)
-_backward = routing.kernel("_sample_gamma_backward", _fake_backward, lead="logits")
+_backward = routing.kernel("_sample_gamma_backward", _fake_backward, main="logits")

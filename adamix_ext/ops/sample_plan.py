@@ -1,12 +1,11 @@
-import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from adamix_ext import reference
-from adamix_ext.ops import checks, routing
-from adamix_ext.ops.keys import new_key
+from adamix_ext.keys import new_key, with_stand_in
+from adamix_ext.ops import routing
 
 
 @routing.public_op(
@@ -35,11 +34,9 @@ def sample_plan(
         prob_scale: a tensor of no dimensions that multiplies `prob`. The kernel reads it, so it can
             change under torch.compile and in a CUDA graph.
     """
-    key = new_key() if key is None else key
+    key = with_stand_in(new_key(), None) if key is None else key
     if not routing.needs_reference(key):
         return _plan(n, fold, alpha, key, per_sample, prob, prob_scale)
-    _check_draw(n, alpha, key, prob, prob_scale)
-    checks.expect_between("fold", fold, 1, 2**31 - 1, "[1, 2^31)")
     return reference.sample_plan(
         n, fold, alpha, key, per_sample=per_sample, prob=prob, prob_scale=prob_scale
     )
@@ -74,47 +71,15 @@ def sample_cutmix_plan(
         cutmix_prob: the chance that a draw gets a box; otherwise it is MixUp with `mixup_alpha`.
         cut_axes: how many of (depth, height, width) are cut, from the last. The others must be 1.
     """
-    key = new_key() if key is None else key
+    key = with_stand_in(new_key(), None) if key is None else key
     if not routing.needs_reference(key):
         chances = per_sample, prob, mixup_alpha, cutmix_prob
         return _cutmix_plan(n, height, width, alpha, key, *chances, depth, cut_axes, prob_scale)
-    _check_draw(n, alpha, key, prob, prob_scale)
-    _check_concentration("mixup_alpha", mixup_alpha)
-    checks.expect_between("cutmix_prob", cutmix_prob, 0, 1)
-    _check_sizes((depth, height, width), cut_axes)
     options: Any = {"per_sample": per_sample, "prob": prob, "prob_scale": prob_scale}
     options |= {"mixup_alpha": mixup_alpha, "cutmix_prob": cutmix_prob}
     return reference.sample_cutmix_plan(
         n, height, width, alpha, key, depth=depth, cut_axes=cut_axes, **options
     )
-
-
-def _check_concentration(name: str, alpha: float) -> None:
-    if not 0 < alpha < math.inf:
-        checks.fail(f"{name} must be finite and above 0, got {alpha}")
-
-
-def _check_draw(n: int, alpha: float, key: Tensor, prob: float, prob_scale: Tensor | None) -> None:
-    checks.expect_between("n", n, 0, 2**31 - 1, "[0, 2^31)")
-    checks.expect_between("prob", prob, 0, 1)
-    _check_concentration("alpha", alpha)
-    checks.expect_key(key)
-    if prob_scale is not None:
-        checks.expect_dtype("prob_scale", prob_scale, checks.FLOATING)
-        checks.expect_shape("prob_scale", prob_scale, ())
-        checks.expect_one_device({"key": key, "prob_scale": prob_scale}.items())
-
-
-def _check_sizes(sizes: tuple[int, int, int], cut_axes: int) -> None:
-    if not all(1 <= size <= 2**23 for size in sizes):
-        checks.fail(f"depth, height and width must lie in [1, 2^23], got {sizes}")
-    if cut_axes not in (1, 2, 3):
-        checks.fail(f"cut_axes must be 1, 2 or 3, got {cut_axes}")
-    if any(size != 1 for size in sizes[:-cut_axes]):
-        checks.fail(
-            "a depth above 1 needs cut_axes=3, and a height above 1 at least 2, "
-            f"got cut_axes={cut_axes} for {sizes}"
-        )
 
 
 def _fake_plan(n: int, fold: int, alpha: float, key: Tensor, *_: Any) -> tuple[Tensor, Tensor]:

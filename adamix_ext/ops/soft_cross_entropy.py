@@ -4,8 +4,11 @@ import torch
 from torch import Tensor
 
 from adamix_ext import reference
-from adamix_ext.ops import checks, routing
-from adamix_ext.ops.mix_cross_entropy import REDUCTIONS, fake_forward, fake_grad_logits
+from adamix_ext.ops import routing
+from adamix_ext.ops.mix_cross_entropy import fake_forward, fake_grad_logits
+from adamix_ext.reference.checks import expect_choice
+from adamix_ext.reference.soft_cross_entropy import REDUCTIONS
+from adamix_ext.tracing import needs_grad
 
 
 @routing.public_op(
@@ -23,14 +26,10 @@ def soft_cross_entropy(logits: Tensor, target: Tensor, reduction: str = "mean") 
             count. "row_mean" divides it by their number, as F.cross_entropy does. Or "sum", or
             "none", which gives (B, ...).
     """
-    if reduction not in REDUCTIONS:
-        raise ValueError(f"adamix: reduction must be one of {REDUCTIONS}, got {reduction!r}")
-    if routing.needs_reference(logits) or routing.needs_grad(target):
-        checks.expect_logits(logits)
-        checks.expect_dtype("target", target, checks.FLOATING)
-        checks.expect_one_device({"logits": logits, "target": target}.items())
+    if routing.needs_reference(logits) or needs_grad(target):
         return reference.soft_cross_entropy(logits, target, reduction)
-    if routing.needs_grad(logits):
+    expect_choice("reduction", reduction, REDUCTIONS)
+    if needs_grad(logits):
         return _SoftCrossEntropy.apply(logits, target, REDUCTIONS.index(reduction))
     return _forward(logits, target, REDUCTIONS.index(reduction))[0]
 
@@ -61,4 +60,4 @@ def _fake_backward(grad: Tensor, stats: Tensor, logits: Tensor, *_: Any) -> Tens
 
 
 _forward = routing.kernel("_soft_cross_entropy", fake_forward)
-_backward = routing.kernel("_soft_cross_entropy_backward", _fake_backward, lead="logits")
+_backward = routing.kernel("_soft_cross_entropy_backward", _fake_backward, main="logits")

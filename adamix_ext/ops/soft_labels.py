@@ -6,7 +6,8 @@ from torch import Tensor
 
 from adamix_ext import reference
 from adamix_ext.layout import accumulation_type, empty_scores
-from adamix_ext.ops import checks, routing
+from adamix_ext.ops import routing
+from adamix_ext.tracing import needs_grad
 
 
 @routing.public_op(
@@ -32,9 +33,8 @@ def soft_labels(
     """
     options = num_classes, smoothing, ignore_index
     if routing.needs_reference(weights):
-        checks.expect_targets(labels, index, weights, boxes, *options)
         return reference.soft_labels(labels, index, weights, *options, boxes)
-    run = _SoftLabels.apply if routing.needs_grad(weights) else _forward
+    run = _SoftLabels.apply if needs_grad(weights) else _forward
     return run(labels, index, weights, boxes, *options)
 
 
@@ -91,5 +91,5 @@ def _fake_backward(grad: Tensor, labels: Tensor, index: Tensor, *_: Any) -> Tens
     return fake_grad_weights(grad, labels, index)
 
 
-_forward = routing.kernel("_soft_labels", _fake_forward, lead="weights")
+_forward = routing.kernel("_soft_labels", _fake_forward, main="weights")
 _backward = routing.kernel("_soft_labels_backward", _fake_backward)

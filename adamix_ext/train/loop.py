@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from adamix_ext.data.dataset import Dataset
 from adamix_ext.errors import UserError
 from adamix_ext.nn.layers import head_names
+from adamix_ext.precision import without_tf32
 from adamix_ext.train import pretrained
 from adamix_ext.train.batches import Batches
 from adamix_ext.train.config import Config
@@ -66,9 +67,21 @@ class Evaluation(NamedTuple):
 
 
 class Trainer:
-    """`resumed` says that a checkpoint will bring the weights, so that none are downloaded."""
+    """The model, the batches and the step of a run.
 
-    def __init__(self, config: Config, data: Dataset, world: World, resumed: bool = False) -> None:
+    Args:
+        resumed: whether a checkpoint will bring the weights, so that none are downloaded.
+        say: takes any note for the user.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        data: Dataset,
+        world: World,
+        resumed: bool = False,
+        say: Callable[[str], None] = print,
+    ) -> None:
         self.config, self.world, device = config, world, world.device
         # Every batch is full, so that one graph serves all; the rows left over change each epoch.
         share = len(data.splits["train"].y) // world.size
@@ -89,7 +102,7 @@ class Trainer:
         self.method.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.step = Step(config, self.batches["train"], self.method, world)
         graphed = config.cuda_graph and world.can_capture()
-        self.take_step: Callable[..., None] = GraphedStep(self.step) if graphed else self.step
+        self.take_step: Callable[..., None] = GraphedStep(self.step, say) if graphed else self.step
 
         self.cost = self.method.rows_for_each(config) * len(self.method.objectives)
         steps = config.epochs * self.steps_per_epoch
@@ -141,7 +154,7 @@ class Trainer:
         mine = torch.arange(len(batches))[self.world.rank :: self.world.size]
         for rows, *loaded in batches.fetch(mine, 2 * self.batch_size):
             x, y = batches.prepare(rows, *loaded)
-            with _autocast(device, self.step.bfloat16 and not as_saved):
+            with _autocast(device, self.step.bfloat16 and not as_saved), without_tf32():
                 logits = classifier(x).float()
             predicted[rows] = logits.argmax(1)
             beyond_five = (logits.topk(min(5, classes)).indices != y[:, None]).all(1)

@@ -61,13 +61,19 @@ class PreActivationBlock(nn.Module):
         self.conv1 = nn.Conv2d(channels, filters, 3, stride, 1, bias=False)
         self.norm2 = nn.BatchNorm2d(filters)
         self.conv2 = nn.Conv2d(filters, filters, 3, 1, 1, bias=False)
-        self.shortcut = nn.Conv2d(channels, filters, 1, stride, bias=False) if stride > 1 else None
+        # On few channels, PyTorch's strided 1×1 convolution corrupts the heap of a CPU with AVX2.
+        self.skip, stride_left = (stride, 1) if channels < 16 else (1, stride)
+        self.shortcut = (
+            nn.Conv2d(channels, filters, 1, stride_left, bias=False) if stride > 1 else None
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         activated = F.relu(self.norm1(x), inplace=True)
         padded = activated if self.shortcut is None else safe_to_stride(activated)
         residual = self.conv2(F.relu(self.norm2(self.conv1(padded)), inplace=True))
-        return residual + (x if self.shortcut is None else self.shortcut(activated))
+        if self.shortcut is None:
+            return residual + x
+        return residual + self.shortcut(activated[..., :: self.skip, :: self.skip])
 
 
 def _resnet18(shape: tuple[int, ...], outputs: int, width: float) -> nn.Module:

@@ -74,7 +74,7 @@ def train(
             return finished | {"out": str(out)}
 
         torch.backends.cudnn.benchmark = True
-        trainer = Trainer(config, data, world, resumed=bool(checkpoint))
+        trainer = Trainer(config, data, world, bool(checkpoint), new_console(not leader).print)
         history = _restore(trainer, checkpoint, data, out) if checkpoint else []
         if leader:
             stack.enter_context(claim_folder(out, CONFIG if resume else None))

@@ -78,7 +78,9 @@ struct Perturbation {
     return {F{} + static_cast<A>(args.mean), F{} + static_cast<A>(args.low),
             F{} + static_cast<A>(args.high)};
   }
-  ADAMIX_SHARED F unclipped(F x, F std, F normal) const { return x + (std * normal + mean); }
+  // The mean goes to x, so that a kernel that knows it to be 0 rounds alike.
+  static ADAMIX_SHARED F centred(F x, F std, F normal) { return x + std * normal; }
+  ADAMIX_SHARED F unclipped(F x, F std, F normal) const { return centred(x + mean, std, normal); }
   ADAMIX_SHARED F operator()(F x, F std, F normal) const {
     return smaller(larger(unclipped(x, std, normal), low), high);
   }

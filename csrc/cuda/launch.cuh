@@ -23,14 +23,15 @@ constexpr int64_t kBusyThreads = 1 << 18;
 inline cudaStream_t current_stream(const Context& context) {
   void* stream = nullptr;
   if (aoti_torch_get_current_cuda_stream(context.device_index(), &stream) != AOTI_TORCH_SUCCESS) {
-    throw std::runtime_error("adamix: PyTorch gave no current CUDA stream");
+    throw std::runtime_error("adamix failed to get the current CUDA stream from PyTorch");
   }
   return static_cast<cudaStream_t>(stream);
 }
 
 inline void check_cuda(cudaError_t status) {
   if (status == cudaSuccess) return;
-  std::string message = std::string("adamix: CUDA error: ") + cudaGetErrorString(status);
+  std::string message =
+      std::string("adamix failed with a CUDA error: ") + cudaGetErrorString(status);
   if (status == cudaErrorNoKernelImageForDevice) {
     message += ". Reinstall with this GPU's architecture in TORCH_CUDA_ARCH_LIST";
   } else if (status == cudaErrorInsufficientDriver || status == cudaErrorCallRequiresNewerDriver ||

@@ -27,12 +27,12 @@ __device__ __forceinline__ void write_dots(const BackwardArgs<T>& args, const Pa
   if constexpr (Kind == Dots::OfWarps) {
     // Odd lanes take over the second product, so that one reduction serves both.
     const bool odd = threadIdx.x % 2;
-    Acc<T> sum = (odd ? second : first) + exchange(~0u, odd ? first : second, 1);
+    Acc<T> sum = (odd ? second : first) + exchange(odd ? first : second, 1);
     sum = warp_reduce<true, 2>(sum, Plus{});
     if (threadIdx.x < smaller(count, kRowsInFlight)) dots[entry_of(threadIdx.x)] = sum;
   } else {
     const Acc<T> sums[] = {warp_reduce<false>(first, Plus{}), warp_reduce<false>(second, Plus{})};
-    if (threadIdx.x == 0) dots[entry_of(0)] = sums[0];
+    if (threadIdx.x == 0 && count > 0) dots[entry_of(0)] = sums[0];
     if (threadIdx.x == 0 && count > 1) dots[entry_of(1)] = sums[1];
   }
 }
@@ -52,8 +52,11 @@ struct MixWalker {
   __device__ __forceinline__ Sums<T, S> sum(const BackwardArgs<T>& args, const Use<A>* uses,
                                             int count, S slice) {
     Sums<T, S> sums;
+    // Groups that share a warp shuffle together, so each goes on until the last has no uses left.
+    constexpr bool kSharesWarp = Kind == Dots::OfNarrowGroups;
     ADAMIX_NO_UNROLL
-    for (; count > 0; count -= kRowsInFlight, uses += kRowsInFlight) {
+    for (; kSharesWarp ? __any_sync(kAllLanes, count > 0) : count > 0;
+         count -= kRowsInFlight, uses += kRowsInFlight) {
       Use<A> use[kRowsInFlight] = {};
       Packs<T, S> grad[kRowsInFlight];
       ADAMIX_UNROLL

@@ -110,6 +110,50 @@ __global__ void __launch_bounds__(kBlock, 1)
   }
 }
 
+// The usual call: plain rows with one std, no mean and no row ids, and enough of them to fill a
+// GPU.
+template <class T>
+struct SimpleNoise {
+  const T* x;
+  T* out;
+  const int64_t* key;
+  uint32_t rows, spans, first_copy, end_copy;
+  int64_t block;  // the values of one copy
+  Acc<T> std;
+  bool original;
+};
+
+// Its indices have 32 bits. No thread leaves early, so that nvcc keeps the round keys and the loop
+// in uniform registers.
+template <class T>
+__global__ void __launch_bounds__(kBlock) simple_noise_kernel(const SimpleNoise<T> args) {
+  using A = Acc<T>;
+  using P = Pack<T, kSpan<T>>;
+  const uint32_t row = blockIdx.x * blockDim.y + threadIdx.y;
+  const uint32_t span = blockIdx.y * blockDim.x + threadIdx.x;
+  const bool active = row < args.rows && span < args.spans;
+  const int64_t first = active ? int64_t{row * args.spans + span} * kSpan<T> : 0;
+  const P x = P::load(args.x + first);
+  const RoundKeys keys(*args.key);
+  Normals<kSpan<T>> normals(row, int64_t{span} * kSpan<T>);
+  T* out = args.out + first;
+  if (args.original) {
+    if (active) x.store(out);
+    out += args.block;
+  }
+  ADAMIX_NO_UNROLL
+  for (uint32_t copy = args.first_copy; copy != args.end_copy; ++copy, out += args.block) {
+    normals.draw(keys, copy);
+    A values[kSpan<T>];
+    ADAMIX_UNROLL
+    for (int i = 0; i < kSpan<T>; ++i) {
+      values[i] = Perturbation<A>::centred(x[i], args.std, normals.values[i]);
+    }
+    const P rounded = P::round(values);
+    if (active) rounded.store(out);
+  }
+}
+
 // Where the backward pass leaves its sums, by run of copies.
 template <class A>
 struct Partials {
@@ -217,6 +261,22 @@ void noisy_copies(const NoisyCopiesArgs& args, Context& context) {
     const CopyRuns runs(args.noise.copies, OwnSlice<T>::shape(rows, length), 1);
     const bool plain =
         whole_spans<T>(args.x, length) && args.low == -INFINITY && args.high == INFINITY;
+    const Noise& noise = args.noise;
+    const bool one_scale = !args.std_tensor.data && args.mean == 0 && !noise.row_ids.data;
+    const bool small_grid = runs.shape.grid.z == 1 && rows * length <= INT32_MAX;
+    if (plain && one_scale && small_grid && args.x.stride == length && runs.count == 1) {
+      const SimpleNoise<T> simple{args.x.row<T>(0),
+                                  static_cast<T*>(args.out),
+                                  noise.key,
+                                  static_cast<uint32_t>(rows),
+                                  static_cast<uint32_t>(length / kSpan<T>),
+                                  noise.copy_word(0),
+                                  noise.copy_word(noise.copies),
+                                  rows * length,
+                                  static_cast<A>(args.std),
+                                  noise.original};
+      return launch(simple_noise_kernel<T>, runs.shape, context, simple);
+    }
     launch(plain ? noise_kernel<T, true> : noise_kernel<T, false>, runs.shape, context, args,
            Perturbation<A>::template of<A>(args), runs);
   });

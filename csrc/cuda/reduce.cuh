@@ -1,22 +1,19 @@
-// Reductions in a fixed order, with no atomics. Every lane of a group must take part.
+// Reductions in a fixed order, with no atomics. Every lane of a warp must take part, unless its
+// whole group has left the kernel: masks that differ within a warp would run one group at a time.
 #pragma once
 
 #include "cuda/launch.cuh"
 
 namespace adamix {
 
-// The lanes of this warp that belong to the caller's group.
-__device__ __forceinline__ unsigned group_mask() {
-  if (blockDim.x >= kWarp) return ~0u;
-  return ((1u << blockDim.x) - 1) << (threadIdx.y * blockDim.x % kWarp);
-}
+constexpr unsigned kAllLanes = ~0u;
 
 // Also orders the group's writes to memory.
 __device__ __forceinline__ void group_sync() {
   if (blockDim.x > kWarp) {
     __syncthreads();
-  } else {
-    __syncwarp(group_mask());
+  } else if (blockDim.x > 1) {
+    __syncwarp(kAllLanes);
   }
 }
 
@@ -29,29 +26,27 @@ struct Plus {
 
 // The value of the lane whose number differs by the bit `distance`.
 template <class A>
-__device__ __forceinline__ A exchange(unsigned mask, A value, unsigned distance) {
+__device__ __forceinline__ A exchange(A value, unsigned distance) {
   struct Words {
     uint32_t at[sizeof(A) / 4];
   } words = same_bits<Words>(value);
   ADAMIX_UNROLL
-  for (uint32_t& word : words.at) word = __shfl_xor_sync(mask, word, distance);
+  for (uint32_t& word : words.at) word = __shfl_xor_sync(kAllLanes, word, distance);
   return same_bits<A>(words);
 }
 
-// Over every `Step`th lane of a group of at most a warp. Only a literal mask makes a shuffle one
-// instruction.
+// Over every `Step`th lane of a group of at most a warp.
 template <bool WholeWarp, unsigned Step = 1, class A, class Combine>
 __device__ __forceinline__ A warp_reduce(A value, Combine combine) {
   if constexpr (WholeWarp) {
     ADAMIX_UNROLL
     for (unsigned distance = kWarp / 2; distance >= Step; distance /= 2) {
-      value = combine(value, exchange(~0u, value, distance));
+      value = combine(value, exchange(value, distance));
     }
   } else {
-    const unsigned mask = group_mask();
     ADAMIX_NO_UNROLL
     for (unsigned distance = blockDim.x / 2; distance >= Step; distance /= 2) {
-      value = combine(value, exchange(mask, value, distance));
+      value = combine(value, exchange(value, distance));
     }
   }
   return value;

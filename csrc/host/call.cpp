@@ -69,19 +69,16 @@ Argument Call::empty(Sizes sizes, DType dtype, Order order) {
   AtenTensorHandle handle = nullptr;
   if (aoti_torch_empty_strided(dims, sizes.data(), strides.data(), shim_dtype(dtype), device_.type,
                                device_.index, &handle) != AOTI_TORCH_SUCCESS) {
-    fail_allocation(bytes, "shape " + describe(sizes));
+    // The stable ABI hides the cause: adamix_ext/ops/kernel_errors.py reads this, and finds it out.
+    // Batch-size finders look for the last words.
+    throw std::runtime_error("adamix failed to allocate " + std::to_string(bytes) + " bytes on " +
+                             device_.name() + " for shape " + describe(sizes) +
+                             ". The usual cause: " + (on_cpu() ? "CPU" : "CUDA") +
+                             " out of memory.");
   }
   Argument result("result", Tensor(handle));
   if (on_cpu()) map_fresh_pages(*this, result.data(), bytes);
   return result;
-}
-
-// The stable ABI hides the cause. adamix_ext/ops/routing.py reads this message, and finds it out.
-void Call::fail_allocation(int64_t bytes, const std::string& purpose) const {
-  // Batch-size finders look for the last words.
-  throw std::runtime_error("adamix: cannot allocate " + std::to_string(bytes) + " bytes on " +
-                           device_.name() + " for " + purpose +
-                           ". The usual cause: " + (on_cpu() ? "CPU" : "CUDA") + " out of memory.");
 }
 
 Argument Call::sum(Sizes sizes, DType dtype, bool no_terms, Order order) {
@@ -190,7 +187,8 @@ const int64_t* Call::argsort(Ints values, int64_t count) {
                    abi::from(false)};
   if (torch_call_dispatcher("aten::argsort", "stable", stack.data(), TORCH_ABI_VERSION) !=
       AOTI_TORCH_SUCCESS) {
-    fail_allocation(count * static_cast<int64_t>(sizeof(int64_t)), "a sort");
+    throw std::runtime_error("adamix failed to sort " + std::to_string(count) + " indices on " +
+                             device_.name());
   }
   return static_cast<const int64_t*>(
       kept_.emplace_back(abi::to<Tensor>(stack[0])).const_data_ptr());

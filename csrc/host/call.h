@@ -46,8 +46,6 @@ class Call final : public Context {
   const int64_t* argsort(Ints values, int64_t count) override;
 
  private:
-  [[noreturn]] void fail_allocation(int64_t bytes, const std::string& purpose) const;
-
   const char* lead_name_;
   Device device_;
   std::optional<torch::stable::accelerator::DeviceGuard> guard_;

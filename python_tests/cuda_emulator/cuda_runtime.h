@@ -60,6 +60,7 @@ cudaError_t run_grid(const cudaLaunchConfig_t& config, const std::function<void(
 void __syncthreads();
 void __syncwarp(unsigned mask);
 uint32_t __shfl_xor_sync(unsigned mask, uint32_t value, unsigned distance);
+bool __any_sync(unsigned mask, bool condition);
 
 template <class Kernel, class... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, Kernel kernel,

@@ -27,7 +27,8 @@ struct Block {
   unsigned started = 0, current;
   const std::function<void()>* body;
   bool done[kMostThreads], progressed, reversed = false;
-  Barrier whole, by_first_lane[kMostThreads];
+  Barrier whole, by_warp[kMostThreads / 32];
+  unsigned live[kMostThreads / 32];
   uint32_t offered[kMostThreads];
 };
 
@@ -41,19 +42,28 @@ thread_local Block block;
 
 void yield() { switch_context(block.fibres[block.current], block.scheduler); }
 
-// Stricter than a GPU: a thread that has returned never arrives.
-void wait(Barrier& barrier, unsigned threads) {
+// `threads` is asked anew in each turn, as it can fall.
+template <class Count>
+void wait(Barrier& barrier, Count threads) {
   const unsigned round = barrier.round;
   block.progressed = true;
-  if (++barrier.arrived == threads) barrier = {0, round + 1};
-  while (barrier.round == round) yield();
+  for (++barrier.arrived; barrier.round == round; yield()) {
+    if (barrier.arrived < threads()) continue;
+    barrier = {0, round + 1};
+    block.progressed = true;
+    return;
+  }
 }
+
+// The lanes of the current warp that exist and have not returned.
+unsigned& live_lanes() { return block.live[block.current / 32]; }
 
 void run_fibre() {
   for (;;) {
     yield();
     (*block.body)();
     block.done[block.current] = block.progressed = true;
+    live_lanes() &= ~(1u << block.current % 32);
   }
 }
 
@@ -69,7 +79,9 @@ void run_fibre() {
 bool run_block(unsigned threads) {
   while (block.started < threads) start_fibre();
   std::fill_n(block.done, threads, false);
-  std::fill_n(block.by_first_lane, threads, block.whole = {});
+  std::ranges::fill(block.by_warp, block.whole = {});
+  for (unsigned t = 0; t < threads; t += 32)
+    block.live[t / 32] = ~0u >> (32 - std::min(threads - t, 32u));
   block.reversed = !block.reversed;
   for (unsigned left = threads; left > 0;) {
     block.progressed = false;
@@ -87,20 +99,34 @@ bool run_block(unsigned threads) {
 
 }  // namespace
 
-void __syncthreads() { wait(block.whole, blockDim.x * blockDim.y); }
+// Stricter than a GPU: a thread that has returned never arrives.
+void __syncthreads() {
+  wait(block.whole, [] { return blockDim.x * blockDim.y; });
+}
 
+// As PTX has it, only the lanes that have not returned are waited for.
 void __syncwarp(unsigned mask) {
-  while (!(mask >> block.current % 32 & 1)) yield();  // undefined on a GPU; here a deadlock
-  wait(block.by_first_lane[block.current / 32 * 32 + std::countr_zero(mask)], std::popcount(mask));
+  while (mask != ~0u) yield();  // slow on a GPU; here a deadlock
+  wait(block.by_warp[block.current / 32], [] { return unsigned(std::popcount(live_lanes())); });
 }
 
 uint32_t __shfl_xor_sync(unsigned mask, uint32_t value, unsigned distance) {
   block.offered[block.current] = value;
   __syncwarp(mask);
   const unsigned partner = block.current ^ distance;
-  value = mask >> partner % 32 & 1 ? block.offered[partner] : ~0u;  // a NaN
+  value = live_lanes() >> partner % 32 & 1 ? block.offered[partner] : ~0u;  // a NaN
   __syncwarp(mask);
   return value;
+}
+
+bool __any_sync(unsigned mask, bool condition) {
+  block.offered[block.current] = condition;
+  __syncwarp(mask);
+  for (unsigned lanes = live_lanes(); lanes; lanes &= lanes - 1) {
+    condition |= block.offered[block.current / 32 * 32 + std::countr_zero(lanes)];
+  }
+  __syncwarp(mask);
+  return condition;
 }
 
 cudaError_t run_grid(const cudaLaunchConfig_t& config, const std::function<void()>& thread) {

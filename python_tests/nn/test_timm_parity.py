@@ -29,7 +29,7 @@ OPTIONS = [
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
-def test_one_seed_gives_timms_batches(device, mode, options):
+def test_one_seed_gives_timms_batches(either_backend, device, mode, options):
     x = torch.randn(8, 3, 13, 10, device=device)
     y = (
         torch.randint(2, (8, 5), device=device)

@@ -24,7 +24,7 @@ BATCHES = {
 
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("kind", BATCHES)
-def test_one_seed_gives_torchvisions_batches(device, name, kind):
+def test_one_seed_gives_torchvisions_batches(either_backend, device, name, kind):
     batch = BATCHES[kind](
         torch.randn(7, 3, 13, 10, device=device), torch.randint(5, (7,), device=device)
     )

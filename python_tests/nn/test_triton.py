@@ -7,7 +7,8 @@ from unittest import mock
 import pytest
 import torch
 
-from adamix_ext.nn import NoisyCopies
+from adamix_ext import backends
+from adamix_ext.nn import MixUp, NoisyCopies
 
 triton = pytest.importorskip("triton")
 
@@ -37,17 +38,31 @@ def triton_sources(module, *inputs):
         pytest.raises(Generated) as generated,
     ):
         torch.compile(module, fullgraph=True, dynamic=False)(*inputs)
-    return re.findall(r"\.triton\('(\w+)', '''(.*?)'''", str(generated.value), re.DOTALL), hopper
+    # Each torch wraps a kernel in its own way, but all give its header, its types and its body.
+    kernel = r"(import triton\n.*?)@triton_heuristics(.*?)\n(@triton.jit\ndef (\w+).*?\n)(?=\S)"
+    return re.findall(kernel, str(generated.value), re.DOTALL), hopper
 
 
-def test_off_line_noise_without_row_ids(tmp_path):
-    kernels, hopper = triton_sources(NoisyCopies(2, 0.1, online=False), torch.randn(8, 3, 8, 8))
+@pytest.mark.parametrize(
+    ("backend", "module"),
+    [
+        ("kernels", NoisyCopies(2, 0.1, online=False)),
+        ("reference", NoisyCopies(2, 0.1)),
+        pytest.param("reference", MixUp(cutmix_alpha=1.0), marks=pytest.mark.large),
+    ],
+    ids=["off-line noise", "the reference's noise", "the reference's plan"],
+)
+def test_it_compiles(tmp_path, backend, module):
+    with backends.use(backend):
+        kernels, hopper = triton_sources(module, torch.randn(8, 3, 8, 8))
     assert kernels
-    for name, source in kernels:
-        types = dict(re.findall(r"'(\w+)': '(\S+)'", re.search(r"'signature': \{.*?\}", source)[0]))
+    for header, tuning, body, name in kernels:
+        types = dict(re.findall(r"'(\w+)': '(\S+)'", re.search(r"'signature': \{.*?\}", tuning)[0]))
         # The decorator that tunes a launch, and the choice of a driver, would ask for a GPU.
-        tuning = r"@triton_heuristics.*?\n(?=@triton.jit)|triton_helpers.set_driver\S+"
-        (tmp_path / f"{name}.py").write_text(re.sub(tuning, "", source, flags=re.DOTALL))
+        header = re.findall(
+            r"^(?:import triton|from \S+runtime\S* import).*\n", header, re.MULTILINE
+        )
+        (tmp_path / f"{name}.py").write_text("".join(header) + body)
         kernel = runpy.run_path(str(tmp_path / f"{name}.py"))[name]
         types = {argument: types.get(argument, "constexpr") for argument in kernel.arg_names}
         sizes = {

@@ -1,12 +1,14 @@
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 import torch
 
 import adamix_ext as ax
 from adamix_ext import reference
-from adamix_ext.ops import routing
+from adamix_ext.ops.kernel_errors import raise_documented_error
+from adamix_ext.reference import checks
 
 X, LOGITS = torch.zeros(4, 3, 2, 2), torch.zeros(4, 10)
 INDEX, WEIGHTS = torch.zeros(4, 2, dtype=torch.int64), torch.ones(4, 2)
@@ -15,7 +17,7 @@ IMAGES, THREE = torch.zeros(4, 2, 2, 3, dtype=torch.uint8), torch.ones(3)
 
 CASES = [
     (reference.mix, (X, INDEX, WEIGHTS.T), r"weights must have shape \(4, 2\), got \(2, 4\)"),
-    (reference.cutmix, (LOGITS, INDEX, WEIGHTS, BOXES), "two for each trailing axis"),
+    (reference.cutmix, (LOGITS, INDEX, WEIGHTS, BOXES), r"x must have shape \(N, ..., H, W"),
     (reference.soft_cross_entropy, (LOGITS, LOGITS[:1]), r"target must .* got \(1, 10\)"),
     (ax.mix, (X.long(), INDEX, WEIGHTS), "x must be float32.* got int64"),
     (ax.mix, (X.bool(), INDEX, WEIGHTS), "x must be float32.* got [Bb]ool"),
@@ -106,7 +108,22 @@ def test_an_allocation_that_fails_for_another_cause_names_it(monkeypatch):
 
     monkeypatch.setattr(torch, "empty", broken)
     with pytest.raises(RuntimeError, match="device-side assert"):
-        routing.explain_failed_allocation(RuntimeError("adamix: cannot allocate 8 bytes on cuda:0"))
+        raise_documented_error(RuntimeError("adamix failed to allocate 8 bytes on cuda:0"))
+
+
+def test_a_failed_sort_is_not_called_out_of_memory(monkeypatch):
+    error = RuntimeError("adamix failed to sort 9 indices on cpu")
+    assert raise_documented_error(error) is None
+    monkeypatch.setattr(torch.Tensor, "argsort", mock.Mock(side_effect=RuntimeError("an assert")))
+    with pytest.raises(RuntimeError, match="an assert"):
+        raise_documented_error(error)
+
+
+def test_a_device_with_no_assert_still_checks_values(monkeypatch):
+    monkeypatch.setattr(checks, "assert_async", mock.Mock(side_effect=NotImplementedError))
+    checks.expect_all(LABELS >= 0, "labels must not be negative")
+    with pytest.raises(ValueError, match="labels must be positive"):
+        checks.expect_all(LABELS > 0, "labels must be positive")
 
 
 @pytest.mark.parametrize("needs_grad", [False, True])

@@ -130,7 +130,7 @@ def attempt(function, arguments):
     try:
         return function(*arguments)
     except (ValueError, RuntimeError) as error:
-        if not str(error).startswith("adamix: "):
+        if not str(error).startswith(("adamix: ", "adamix failed to allocate")):
             raise
         return None
 

@@ -32,7 +32,7 @@ def test_any_shape_layout_and_dtype(backend, image, batch, pad, flip, dtype, lay
     h.assert_accurate(
         out,
         reference.load_batch(*arguments, dtype),
-        reference.load_batch(*arguments, torch.float64),
+        reference.load_batch(*arguments).double(),
     )
     assert out.is_contiguous(memory_format=torch.channels_last)
 

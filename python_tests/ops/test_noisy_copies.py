@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from adamix_ext import noisy_copies, philox, reference
+from adamix_ext import noisy_copies, reference
+from adamix_ext.reference import philox
 
 # The known-answer vectors of Random123's Philox4x32-10: counter, key, result.
 KNOWN_ANSWERS = [
@@ -157,3 +158,12 @@ def test_a_std_for_each_sample(backend, layout, row, std_row):
 def test_a_vector_std_is_a_rows_even_where_it_could_be_the_samples(device):
     out = noisy_copies(torch.zeros(2, 2, device=device), 1, torch.tensor([0.0, 1.0], device=device))
     assert (out[2:] != 0).tolist() == [[False, True]] * 2
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("original", [True, False])
+def test_the_usual_call_gives_the_bits_of_one_with_every_option(backend, dtype, original):
+    x, key = h.random_data((259, 8200), dtype, backend), h.key_of(7, backend)
+    std, ids = torch.tensor(0.3, device=backend), torch.arange(259, device=backend)
+    usual = noisy_copies(x, 2, 0.3, key, original, 5)
+    assert torch.equal(usual, noisy_copies(x, 2, std, key, original, 5, ids, clip=(-99, 99)))

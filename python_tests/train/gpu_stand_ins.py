@@ -49,7 +49,7 @@ class NoLiterals(TorchFunctionMode):
 class RecordedGraph(TorchDispatchMode):
     """Like a CUDA graph, it replays ops on the same memory, with the numbers that Python gave."""
 
-    replays = 0
+    replays = sync_debug_mode = 0
 
     def __init__(self):
         super().__init__()
@@ -81,6 +81,8 @@ def recorded_graphs():
         "Stream": mock.Mock,
         "current_stream": mock.Mock,
         "stream": contextlib.nullcontext,
+        "get_sync_debug_mode": lambda: RecordedGraph.sync_debug_mode,
+        "set_sync_debug_mode": lambda mode: setattr(RecordedGraph, "sync_debug_mode", mode),
     }
     RecordedGraph.replays = 0
     with (

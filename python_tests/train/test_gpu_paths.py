@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import warnings
 import weakref
 from unittest import mock
 
@@ -9,10 +10,11 @@ import numpy as np
 import pytest
 import runs
 import torch
-from gpu_stand_ins import DeviceOnly, HostTraffic, NoLiterals, recorded_graphs
+from gpu_stand_ins import DeviceOnly, HostTraffic, NoLiterals, RecordedGraph, recorded_graphs
 
 from adamix_ext import backends
 from adamix_ext.train import compare, loop, run
+from adamix_ext.train.classifier import load_classifier
 from adamix_ext.train.loop import Step, Trainer
 
 METHODS = pytest.mark.parametrize(
@@ -123,10 +125,68 @@ def test_that_replay_freezes_what_python_decides(data, monkeypatch):
     assert not all(map(torch.equal, replayed.values(), trained_weights("cpu", data=data).values()))
 
 
+def waits_as_cuda_tells_it(*_):
+    if RecordedGraph.sync_debug_mode == "warn":
+        warnings.warn("called a synchronizing CUDA operation", stacklevel=1)
+
+
+def refuses_a_capture(*_):
+    if isinstance(torch.utils._python_dispatch._get_current_dispatch_mode(), RecordedGraph):
+        raise RuntimeError("Cannot copy between CPU and CUDA tensors during CUDA graph capture")
+
+
+@pytest.mark.parametrize("samples", ["vectors"])
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [(waits_as_cuda_tells_it, "test_gpu_paths.py:"), (refuses_a_capture, "Cannot copy between")],
+)
+def test_a_step_that_no_graph_can_hold_goes_on_without_one(data, capsys, fault, cause):
+    with recorded_graphs() as graphs, torch.nn.modules.module.register_module_forward_hook(fault):
+        weights = trained_weights("cpu", data=data, model="mlp")
+    assert graphs.replays == graphs.sync_debug_mode == 0
+    (note,) = capsys.readouterr().out.splitlines()
+    assert "no CUDA graph" in note
+    assert cause in note
+    expected = trained_weights("cpu", data=data, model="mlp")
+    torch.testing.assert_close(weights, expected, rtol=0, atol=0)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+@pytest.mark.parametrize("samples", ["vectors"])
+@pytest.mark.parametrize("non_blocking", [False, True])
+def test_a_copy_from_the_host_does_not_end_a_gpu_run(data, non_blocking):
+    def copies(_module, _inputs, _output):
+        torch.zeros(3).to("cuda", non_blocking=non_blocking)
+
+    with torch.nn.modules.module.register_module_forward_hook(copies):
+        weights = trained_weights("cuda", data=data, model="mlp")
+    expected = trained_weights("cuda", data=data, model="mlp", cuda_graph=False)
+    torch.testing.assert_close(weights, expected)
+
+
+@pytest.mark.parametrize("samples", ["uint8"])
+def test_evaluation_and_prediction_use_no_tf32(data, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    seen = set()
+
+    def note(module, *_):
+        if isinstance(module, torch.nn.Conv2d):
+            seen.add((module.training, torch.backends.cudnn.conv.fp32_precision))
+
+    with torch.nn.modules.module.register_module_forward_hook(note):
+        runs.train(tmp_path / "out", data=data, method="none")
+        assert (True, "tf32") in seen
+        assert (False, "ieee") in seen
+        seen.clear()
+        load_classifier(tmp_path / "out").predict(runs.shaded_images(2)[0])
+    assert seen == {(False, "ieee")}
+    assert torch.backends.cudnn.allow_tf32
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 @METHODS
 def test_a_cuda_graph_gives_eagers_weights(data, options):
-    with torch.backends.cudnn.flags(enabled=True, deterministic=True):
+    with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
         results = [
             trained_weights("cuda", data=data, cuda_graph=on, **options) for on in (True, False)
         ]

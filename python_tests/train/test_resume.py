@@ -40,6 +40,7 @@ def train_until(monkeypatch, epoch, fault, out, **options):
         runs.train(out, **options)
 
 
+@pytest.mark.slow
 def test_signals_lose_nothing(tmp_path, data):
     flags = (
         "train",
@@ -219,6 +220,7 @@ def test_a_format_1_checkpoint_restores_every_weight_and_moment(data):
     torch.testing.assert_close(restored, renamed, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_two_gloo_processes_share_a_run(tmp_path, data):
     launcher = [
         sys.executable,
@@ -261,6 +263,7 @@ def load_slowly(rank, folder):
         assert world.sum(torch.ones(1)) == 2
 
 
+@pytest.mark.slow
 def test_a_load_may_outlast_the_timeout_of_collectives(tmp_path):
     torch.multiprocessing.spawn(load_slowly, (tmp_path,), nprocs=2)
     assert (tmp_path / "downloaded").exists()

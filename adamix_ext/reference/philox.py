@@ -13,7 +13,8 @@ Words = tuple[Tensor, Tensor, Tensor, Tensor]
 
 def philox(counter: Words, key: Tensor) -> Words:
     """Philox4x32-10, with each 32-bit word in an int64."""
-    a, b, c, d = counter
+    # Without the ^ 0, Inductor folds the first products into a 32-bit index, which Triton refuses.
+    a, b, c, d = (word ^ 0 for word in counter)
     low, high = key.reshape(()) & _WORD, key.reshape(()) >> 32 & _WORD
     for _ in range(10):
         from_a, from_c = a * 0xD2511F53, c * 0xCD9E8D57
@@ -72,20 +73,3 @@ def permutation(n: int, key: Tensor) -> Tensor:
         values = torch.where(values >= n, values[values], values)
     swap = (keys[0] ^ keys[3] >> 31) & (n % 2 if n > 1 else 0)
     return values[torch.where(places < 2, places ^ swap, places)[:n]]
-
-
-def scaled_log_gamma(alpha: Tensor, key: Tensor, rows: Tensor, columns: int) -> Tensor:
-    """(rows, columns) of the variates of csrc/common/sample_plan.h, for `alpha` (rows, 1)."""
-    # Over 95% of attempts are accepted, so all of these fail in one draw of 10^10.
-    attempts = torch.arange(8, device=key.device)[:, None, None]
-    words = draw(key, DIRICHLET, rows[:, None], torch.arange(columns, device=key.device), attempts)
-    d = _widened(torch.where(alpha < 1, alpha + 1, alpha) - 1 / 3)
-    t = (normals(words)[..., 0] / (3 * d.sqrt())).clamp(min=-0.999999)
-    log_root, square = (1 + t).float().log(), t.square()
-    remainder = torch.where(
-        square < 1e-3, square.square() * (0.2 * t - 0.25), t.log1p() - t + square * (0.5 - t / 3)
-    )
-    accepted = uniform(words[2]).log() < 3 * remainder * d
-    boosted = 3 * alpha * log_root + uniform(words[3]).log()
-    first = accepted.byte().argmax(0, keepdim=True)
-    return torch.where(alpha < 1, boosted, 3 * log_root).gather(0, first)[0]
