@@ -11,6 +11,7 @@ from adamix_ext.ops.cutmix import cutmix
 from adamix_ext.ops.fold_weights import fold_weights
 from adamix_ext.ops.load_batch import load_batch
 from adamix_ext.ops.mix import mix
+from adamix_ext.ops.mix_binary_cross_entropy import mix_binary_cross_entropy
 from adamix_ext.ops.mix_cross_entropy import mix_cross_entropy
 from adamix_ext.ops.noisy_copies import noisy_copies
 from adamix_ext.ops.sample_gamma import sample_gamma
@@ -23,6 +24,7 @@ __all__ = [
     "fold_weights",
     "load_batch",
     "mix",
+    "mix_binary_cross_entropy",
     "mix_cross_entropy",
     "new_key",
     "noisy_copies",

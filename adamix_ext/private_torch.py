@@ -50,6 +50,32 @@ def in_backward_pass() -> bool:
     return _graph_task_id() != -1
 
 
+def unwrapped(op: Any) -> Callable[..., Any]:
+    """What an op's __call__ calls, which saves a Python frame."""
+    return getattr(op, "_op", op)
+
+
+def dispatch_in_python(packet: Any) -> None:
+    """Spares an op whose kernel is in Python the way to C++ and back, where torch can.
+
+    torch does that for an overload alone, so a call of the packet with no `out` is sent there.
+    """
+    if not set(packet.overloads()) <= {"default", "out"}:
+        return
+    default = packet.default
+    if not hasattr(default, "_enable_pyobj_dispatch"):
+        return
+    default._enable_pyobj_dispatch(True)
+    dispatch, resolve = default._op, type(packet).__call__
+
+    def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if "out" in kwargs or torch.overrides.has_torch_function(args):
+            return resolve(self, *args, **kwargs)
+        return dispatch(*args, **kwargs)
+
+    packet.__class__ = type(type(packet).__name__, (type(packet),), {"__call__": call})
+
+
 def argument_names(op: Any) -> list[str]:
     return [argument.name for argument in op._schema.arguments]
 
@@ -73,7 +99,7 @@ def is_compiled(module: nn.Module) -> bool:
 
 
 @contextmanager
-def hooked(module: nn.Module, hook: Callable[..., Any], before: bool = False) -> Iterator[None]:
+def traced_hook(module: nn.Module, hook: Callable[..., Any], before: bool) -> Iterator[None]:
     """Gives `module` one more forward hook, or pre-hook, for as long as the block lasts.
 
     Unlike register_forward_hook, this compiles into one graph when it is done inside a call.

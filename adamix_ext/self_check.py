@@ -45,6 +45,16 @@ def _calls(device: str, dtype: torch.dtype, leaves: list[Tensor]) -> list[tuple[
         ("soft_labels", lambda ops: ops.soft_labels(labels, *pair, 37, 0.1)),
         ("mix_cross_entropy", lambda ops: ops.mix_cross_entropy(odd, labels, *pair, 0.1)),
         ("mix_cross_entropy", lambda ops: ops.mix_cross_entropy(x, masks, *pair, boxes=boxes)),
+        (
+            "mix_binary_cross_entropy",
+            lambda ops: ops.mix_binary_cross_entropy(odd, labels, *cut[:2], 0.1),
+        ),
+        (
+            "mix_binary_cross_entropy",
+            lambda ops: ops.mix_binary_cross_entropy(
+                x, masks, *cut[:2], pos_weight=mean, boxes=boxes
+            ),
+        ),
         ("soft_cross_entropy", lambda ops: ops.soft_cross_entropy(odd, soft)),
         ("noisy_copies", lambda ops: ops.noisy_copies(x, 3, std, key)),
         ("noisy_copies", lambda ops: ops.noisy_copies(odd, 100, 0.5, key)),

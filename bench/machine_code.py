@@ -60,6 +60,10 @@ BUDGETS = {
     "the loss, classes first, backward: eight classes": Budget(
         r"loss_backward_kernel<T, PlanarClasses<T>, true>", (130, 150), 8, wide=False
     ),
+    "the binary loss: two packs": Budget(r"binary_loss_kernel<T, false>", (215, 420), 2),
+    "the binary loss, backward: two packs": Budget(
+        r"binary_loss_backward_kernel<T, false, true>", (125, 250), 2
+    ),
     "soft_labels: two packs": Budget(r"soft_labels_kernel<T>", (20, 20), 0),
 }
 TYPES = "float", "BFloat16"

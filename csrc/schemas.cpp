@@ -28,6 +28,14 @@ STABLE_TORCH_LIBRARY(adamix, m) {
       "_mix_cross_entropy_backward(Tensor grad, Tensor stats, Tensor logits, Tensor labels, "
       "Tensor index, Tensor weights, Tensor? boxes, Tensor? class_weight, float smoothing, "
       "int ignore_index, int reduction, bool to_logits, bool to_weights) -> (Tensor, Tensor)");
+  m.def(
+      "_mix_binary_cross_entropy(Tensor logits, Tensor labels, Tensor index, Tensor weights, "
+      "Tensor? boxes, Tensor? pos_weight, float smoothing, int ignore_index, bool mean) -> "
+      "(Tensor, Tensor)");
+  m.def(
+      "_mix_binary_cross_entropy_backward(Tensor grad, Tensor divisor, Tensor logits, "
+      "Tensor labels, Tensor index, Tensor weights, Tensor? boxes, Tensor? pos_weight, "
+      "float smoothing, int ignore_index) -> Tensor");
   m.def("_soft_cross_entropy(Tensor logits, Tensor target, int reduction) -> (Tensor, Tensor)");
   m.def(
       "_soft_cross_entropy_backward(Tensor grad, Tensor stats, Tensor logits, Tensor target, "

@@ -1,3 +1,5 @@
+import ast
+import graphlib
 import importlib.metadata
 import os
 import re
@@ -105,6 +107,31 @@ cli.main()
 """
     (line,) = python("-c", script).stderr.splitlines()
     assert "doesn't run on Windows" in line
+
+
+def test_no_import_goes_in_a_circle():
+    package = Path(adamix_ext.__file__).parent
+    files = {
+        ".".join(file.relative_to(package.parent).with_suffix("").parts).removesuffix(
+            ".__init__"
+        ): file
+        for file in package.rglob("*.py")
+    }
+
+    def imports(file):
+        """Also those inside functions, or for type checkers."""
+        for node in ast.walk(ast.parse(file.read_text())):
+            for name in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
+                module = getattr(node, "module", None)
+                yield next(
+                    n
+                    for n in (f"{module}.{name.name}", module, name.name, "")
+                    if n in files or n == ""
+                )
+
+    graph = {name: set(imports(file)) - {"", name} for name, file in files.items()}
+    assert "adamix_ext.nn.plan" in graph["adamix_ext.nn.mixer"]
+    graphlib.TopologicalSorter(graph).prepare()
 
 
 def test_private_torch_api_is_in_one_file():

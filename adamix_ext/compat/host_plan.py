@@ -8,32 +8,35 @@ from torch import Tensor
 from adamix_ext.backends import has_kernels
 from adamix_ext.compat.errors import BadLabel
 from adamix_ext.nn import Plan
+from adamix_ext.nn.mixing import mix_targets
 from adamix_ext.reference.mix import gather
 
 
 def two_row_plan(
     partners: np.ndarray,
-    own: ArrayLike,
+    own: float | np.ndarray,
     device: torch.device,
     boxes: ArrayLike | None = None,
     shape: Sequence[int] = (),
 ) -> Plan:
     """The plan of draws made on the host. `own` (λ) and `boxes` broadcast over the rows."""
 
-    def send(values: np.ndarray) -> Tensor:
-        return torch.from_numpy(values).to(device, non_blocking=True)
-
     rows = len(partners)
     index, weights = np.empty((rows, 2), np.int64), np.empty((rows, 2), np.float32)
     index[:, 0], index[:, 1] = np.arange(rows), partners
-    weights[:, 0], weights[:, 1] = own, np.subtract(1, own)
     if rows == 1:
-        weights[0] = 1, 0
+        own = 1.0
+    weights[:, 0], weights[:, 1] = own, 1 - own
+    parts = [torch.from_numpy(index), torch.from_numpy(weights)]
+    if boxes is not None:
+        corners = np.empty((rows, 4), np.int32)
+        corners[:] = boxes
+        parts.append(torch.from_numpy(corners))
+    if device.type != "cpu":
+        parts = [part.to(device, non_blocking=True) for part in parts]
     if boxes is None:
-        return Plan(send(index), send(weights))
-    corners = np.empty((rows, 4), np.int32)
-    corners[:] = boxes
-    return Plan(send(index), send(weights), send(corners), (shape[-2], shape[-1]))
+        return Plan(parts[0], parts[1])
+    return Plan(parts[0], parts[1], parts[2], (shape[-2], shape[-1]))
 
 
 def suits_plain_ops(x: Tensor) -> bool:
@@ -58,6 +61,8 @@ def mix_by_one_draw(
 def mixed_labels(plan: Plan, labels: Tensor, classes: int | None, smoothing: float = 0.0) -> Tensor:
     """Both originals raise a RuntimeError for a label that is out of range."""
     try:
-        return plan.targets(labels, classes, smoothing)
+        if classes is not None and labels.ndim == 1 and not labels.is_floating_point():
+            return plan.soft_labels(labels, classes, smoothing)
+        return mix_targets(plan, labels, classes, smoothing)
     except ValueError as error:
         raise BadLabel(*error.args) from None

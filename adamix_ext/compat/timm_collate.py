@@ -12,7 +12,7 @@ from torch.utils.data import default_collate, get_worker_info
 
 from adamix_ext import backends, binaries
 from adamix_ext.compat.errors import FailedAssertion
-from adamix_ext.compat.timm import Mixup
+from adamix_ext.compat.timm_mixup import Mixup
 from adamix_ext.private_torch import shared_bytes
 
 

@@ -17,7 +17,6 @@ from torchvision.transforms import v2
 
 from adamix_ext import noisy_copies, sample_plan
 from adamix_ext.compat.host_plan import mix_by_one_draw, mixed_labels, suits_plain_ops, two_row_plan
-from adamix_ext.nn import Plan
 from adamix_ext.private_torch import tree_flatten, tree_unflatten
 
 __all__ = ["CutMix", "GaussianNoise", "MixUp"]
@@ -85,9 +84,8 @@ class _RolledMix(v2.Transform):
 
         def mixed(leaf: Any) -> Any:
             if leaf is labels:
-                blend = Plan(plan.index, plan.weights)
                 numbers = leaf.float() if leaf.dim() == 2 and not leaf.is_floating_point() else leaf
-                return mixed_labels(blend, numbers, self.num_classes)
+                return mixed_labels(plan.blend(), numbers, self.num_classes)
             if not any(leaf is image for image in images):
                 return leaf
             return _keeping_type(mixed_image, leaf)

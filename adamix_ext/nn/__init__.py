@@ -1,8 +1,10 @@
 """Modules for one's own training loop, thin over the ops."""
 
+from adamix_ext.keys import subkey
 from adamix_ext.nn.adamixup import AdaMixUp, AdaMixUpStats
-from adamix_ext.nn.loss import MixCrossEntropyLoss, mixed_accuracy
+from adamix_ext.nn.loss import MixBinaryCrossEntropyLoss, MixCrossEntropyLoss, mixed_accuracy
 from adamix_ext.nn.manifold import ManifoldMixUp
+from adamix_ext.nn.mixer import Mixer
 from adamix_ext.nn.mixup import MixUp
 from adamix_ext.nn.noisy_copies import NoisyCopies
 from adamix_ext.nn.plan import Plan
@@ -12,11 +14,14 @@ __all__ = [
     "AdaMixUp",
     "AdaMixUpStats",
     "ManifoldMixUp",
+    "MixBinaryCrossEntropyLoss",
     "MixCrossEntropyLoss",
     "MixUp",
+    "Mixer",
     "NoisyCopies",
     "Plan",
     "RidgeEquivalent",
     "mixed_accuracy",
     "ridge_equivalent",
+    "subkey",
 ]

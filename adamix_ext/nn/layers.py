@@ -23,12 +23,28 @@ def expect_plain(model: nn.Module) -> None:
         )
 
 
-def head_names(model: nn.Module) -> list[str]:
-    """The layers that vote: those that a timm model names, or else the last but for auxiliaries."""
-    layers = layers_of(model)
-    named = model.get_classifier() if hasattr(model, "get_classifier") else ()  # type: ignore[operator]
-    named = named if isinstance(named, tuple) else (named,)
-    heads = [name for name, layer in layers.items() if any(layer is head for head in named)]
+def head_names(model: nn.Module, head: str | None = None) -> list[str]:
+    """The names of the output layers, with the main one first.
+
+    They are those in the submodule `head`, or those that a timm model names, or else the last layer
+    that isn't auxiliary.
+    """
+    layers, modules = layers_of(model), dict(model.named_modules(remove_duplicate=False))
+    if head is not None:
+        named = modules.get(head, ())
+    else:
+        named = model.get_classifier() if hasattr(model, "get_classifier") else ()  # type: ignore[operator]
+    named = named if isinstance(named, tuple | list) else (named,)
+    heads = [name for name, layer in layers.items() if layer in named]
+    # In a head of several parts, they are the layers that are as wide as its last.
+    parts = {part for module in named if isinstance(module, nn.Module) for part in module.modules()}
+    inside = [name for name in reversed(layers) if layers[name] in parts and name not in heads]
+    heads += [name for name in inside if outputs_of(layers[name]) == outputs_of(layers[inside[0]])]
+    if head is not None and not heads:
+        raise ValueError(
+            f"adamix: head must name a Linear or convolutional layer of the model, such as "
+            f"{list(layers)[-1]!r}, got {head!r}"
+        )
     main = [name for name in layers if not is_auxiliary(name)] or list(layers)
     return heads or main[-1:]
 

@@ -1,15 +1,29 @@
-"""The loss and the accuracy of mixed batches."""
+"""The losses and the accuracy of mixed batches."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from adamix_ext import mix_cross_entropy, soft_cross_entropy
 from adamix_ext.layout import accumulation_type
+from adamix_ext.nn import checks, tv_types
 from adamix_ext.nn.plan import Plan, as_ids
+from adamix_ext.ops.mix_binary_cross_entropy import mix_binary_cross_entropy
+from adamix_ext.ops.mix_cross_entropy import mix_cross_entropy
+from adamix_ext.ops.soft_cross_entropy import soft_cross_entropy
 from adamix_ext.reference.cutmix import terms
 
 
-class MixCrossEntropyLoss(nn.Module):
+class _MixLoss(nn.Module):
+    def __init__(self, smoothing: float, ignore_index: int, reduction: str) -> None:
+        super().__init__()
+        if reduction not in ("mean", "sum", "none"):
+            raise ValueError(f"adamix: reduction must be mean, sum or none, got {reduction!r}")
+        if not 0 <= smoothing <= 1:
+            raise ValueError(f"adamix: smoothing must lie in [0, 1], got {smoothing}")
+        self.smoothing, self.ignore_index, self.reduction = smoothing, ignore_index, reduction
+
+
+class MixCrossEntropyLoss(_MixLoss):
     """Cross-entropy of logits (B, C, ...) against class indices or soft labels, mixed by any plan.
 
     With indices and a plan, the soft labels are never built. "mean" divides by the weighted mass
@@ -26,15 +40,83 @@ class MixCrossEntropyLoss(nn.Module):
         ignore_index: int = -100,
         reduction: str = "mean",
     ) -> None:
-        super().__init__()
-        if reduction not in ("mean", "sum", "none"):
-            raise ValueError(f"adamix: reduction must be mean, sum or none, got {reduction!r}")
+        super().__init__(smoothing, ignore_index, reduction)
         self.register_buffer("weight", weight)
-        self.smoothing, self.ignore_index, self.reduction = smoothing, ignore_index, reduction
 
-    def forward(self, logits: Tensor, target: Tensor, plan: Plan | None = None) -> Tensor:
+    def forward(
+        self,
+        logits: Tensor,
+        target: Tensor,
+        plan: Plan | None = None,
+        *,
+        partner: Tensor | None = None,
+    ) -> Tensor:
+        """`partner` holds the second batch's targets, for a plan that was drawn with one."""
         options = self.weight, self.smoothing, self.ignore_index, self.reduction
-        return cross_entropy(logits, target, plan, *options)
+        return cross_entropy(logits, target, plan, *options, partner)
+
+
+class MixBinaryCrossEntropyLoss(_MixLoss):
+    """Binary cross-entropy of logits (B, C, ...) against class indices or tags, mixed by any plan.
+
+    With indices, the soft labels are never built, and smoothing spreads over the classes. Targets
+    that are shaped as the logits are independent tags, which are smoothed towards ½.
+
+    Args:
+        pos_weight: (C,) the weight of each class's positive part.
+    """
+
+    pos_weight: Tensor | None
+
+    def __init__(
+        self,
+        pos_weight: Tensor | None = None,
+        *,
+        smoothing: float = 0.0,
+        ignore_index: int = -100,
+        reduction: str = "mean",
+    ) -> None:
+        super().__init__(smoothing, ignore_index, reduction)
+        self.register_buffer("pos_weight", pos_weight)
+
+    def forward(
+        self,
+        logits: Tensor,
+        target: Tensor,
+        plan: Plan | None = None,
+        *,
+        partner: Tensor | None = None,
+    ) -> Tensor:
+        """`partner` holds the second batch's targets, for a plan that was drawn with one."""
+        scores = logits[:, None] if logits.dim() == 1 else logits
+        has_one_logit = scores.dim() > 1 and scores.size(1) == 1
+        if has_one_logit and target.shape[1:] == scores.shape[2:] and target.dim() < scores.dim():
+            target, partner = target[:, None], None if partner is None else partner[:, None]
+        if (labelled := _labelled(scores, target, plan, partner)) is None:
+            loss = self._of_tags(scores, target, plan, partner)
+            return loss[:, 0] if logits.dim() == 1 and self.reduction == "none" else loss
+        ids, plan = labelled
+        options = self.smoothing, self.ignore_index, self.reduction, self.pos_weight
+        return mix_binary_cross_entropy(logits, ids, plan.index, plan.weights, *options, plan.boxes)
+
+    def _of_tags(
+        self, logits: Tensor, tags: Tensor, plan: Plan | None, partner: Tensor | None
+    ) -> Tensor:
+        soft = _mixed(tags, plan, partner, accumulation_type(logits.dtype))
+        if soft.shape != logits.shape:
+            raise ValueError(
+                f"adamix: the tags must have shape {tuple(logits.shape)}, got {tuple(soft.shape)}"
+            )
+        for given in (tags,) if partner is None else (tags, partner):
+            checks.expect_unit_range(given.to(soft.dtype), "tags must lie in [0, 1]")
+        if self.smoothing:
+            soft = soft * (1 - self.smoothing) + self.smoothing / 2
+        weight = self.pos_weight
+        if weight is not None:
+            weight = weight.to(soft.dtype)[(..., *[None] * (soft.dim() - 2))]
+        return F.binary_cross_entropy_with_logits(
+            logits.to(soft.dtype), soft, reduction=self.reduction, pos_weight=weight
+        )
 
 
 def cross_entropy(
@@ -45,17 +127,18 @@ def cross_entropy(
     smoothing: float,
     ignore_index: int,
     reduction: str = "mean",
+    partner: Tensor | None = None,
 ) -> Tensor:
     if logits.dim() > 1 and logits.size(1) == 1:
         raise ValueError(
             "adamix: the cross-entropy of one logit is always 0. For a binary label, use "
-            "F.binary_cross_entropy_with_logits"
+            "MixBinaryCrossEntropyLoss"
         )
-    if (ids := _as_indices(logits, target)) is not None:
-        index, weights, boxes, _ = _plan_for(ids, plan)
+    if (labelled := _labelled(logits, target, plan, partner)) is not None:
+        ids, plan = labelled
         options = smoothing, ignore_index, reduction, weight
-        return mix_cross_entropy(logits, ids, index, weights, *options, boxes)
-    soft = _mixed(target.to(accumulation_type(logits.dtype)), plan)
+        return mix_cross_entropy(logits, ids, plan.index, plan.weights, *options, plan.boxes)
+    soft = _mixed(target, plan, partner, accumulation_type(logits.dtype))
     smoothed = soft
     if smoothing:
         smoothed = torch.lerp(soft, soft.mean(1, keepdim=True), smoothing)
@@ -68,44 +151,58 @@ def cross_entropy(
     return soft_cross_entropy(logits, smoothed * weight, "sum") / count.masked_fill(count == 0, 1)
 
 
-def _as_indices(logits: Tensor, target: Tensor) -> Tensor | None:
-    """`target` as class indices (B, ...), or None if it holds soft labels."""
+def _labelled(
+    logits: Tensor, target: Tensor, plan: Plan | None, partner: Tensor | None
+) -> tuple[Tensor, Plan] | None:
+    """The class indices of all sources, and the plan for them; or None for soft labels."""
+    if partner is not None and plan is None:
+        raise ValueError("adamix: partner needs the plan that was drawn with it")
     if logits.dim() > 1 and target.shape[1:] == logits.shape[1:]:
         return None
     if logits.dim() > 1 and target.dim() > 0 and not target.is_floating_point():
-        ids = target.squeeze(1) if target.dim() == logits.dim() else target
+        ids = tv_types.plain(target)
+        if plan is not None and (plan.has_partner or partner is not None):
+            ids = plan.sources(ids, partner)
+        ids = as_ids(ids.squeeze(1) if ids.dim() == logits.dim() else ids)
         if ids.shape[1:] == logits.shape[2:]:
-            return as_ids(ids)
+            return ids, Plan.identity(ids.size(0), ids.device) if plan is None else plan.for_labels(
+                ids
+            )
     raise ValueError(
         "adamix: logits must be (B, C, ...), and target integer indices (B, ...) or soft labels "
         f"(B, C, ...), got {tuple(logits.shape)}, and {target.dtype} of shape {tuple(target.shape)}"
     )
 
 
-def _plan_for(ids: Tensor, plan: Plan | None) -> Plan:
-    return Plan.identity(ids.size(0), ids.device) if plan is None else plan.for_labels(ids)
-
-
-def _mixed(soft: Tensor, plan: Plan | None) -> Tensor:
+def _mixed(soft: Tensor, plan: Plan | None, partner: Tensor | None, dtype: torch.dtype) -> Tensor:
     """Soft labels follow a cut as class indices do, so their classes' axis is never cut."""
-    return soft if plan is None else plan.for_labels(soft[:, 0]).apply(soft)
+    soft = tv_types.plain(soft).to(dtype)
+    if plan is None:
+        return soft
+    partner = None if partner is None else partner.to(dtype)
+    return plan.for_labels(soft[:, 0]).apply(soft, partner=partner)
 
 
 @torch.no_grad()
 def mixed_accuracy(
-    logits: Tensor, target: Tensor, plan: Plan | None = None, ignore_index: int = -100
+    logits: Tensor,
+    target: Tensor,
+    plan: Plan | None = None,
+    ignore_index: int = -100,
+    *,
+    partner: Tensor | None = None,
 ) -> Tensor:
     """The share of the targets' mass that lies on the predicted classes, for logits (B, C, ...)."""
-    ids = _as_indices(logits, target)
+    labelled = _labelled(logits, target, plan, partner)
     if logits.size(1) == 1:
         raise ValueError("adamix: one logit always predicts class 0; compare it with 0 instead")
     predicted = logits.argmax(1, keepdim=True)
-    if ids is None:
-        mass = _mixed(target.float(), plan)
+    if labelled is None:
+        mass = _mixed(target, plan, partner, torch.float32)
         right = mass.gather(1, predicted)
     else:
-        index, weights, boxes, _ = _plan_for(ids, plan)
-        labels, shares = terms(ids, index, weights, boxes)
+        ids, plan = labelled
+        labels, shares = terms(ids, plan.index, plan.weights, plan.boxes)
         mass = shares * (labels != ignore_index)
         right = mass * (labels == predicted)
     return right.sum() / mass.sum().clamp(min=torch.finfo(mass.dtype).tiny)

@@ -1,42 +1,36 @@
-from types import MappingProxyType
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import increment_version
+from torch.compiler import is_dynamo_compiling
 
-from adamix_ext import sample_plan
-from adamix_ext.nn.batch import Batch, Classes, Leaf, lead_of
-from adamix_ext.nn.chance import ScheduledModule
-from adamix_ext.nn.cuts import check_cut_options, sample_cuts
-from adamix_ext.nn.mixing import mix_leaf
+from adamix_ext.nn.geometry import CutAxes, axes_to_cut, checked_cut_axes, sides
+from adamix_ext.nn.mixer import Mixer
 from adamix_ext.nn.plan import Plan
-from adamix_ext.nn.randomness import online_key
-from adamix_ext.nn.roles import Roles, checked_roles, named_roles
+from adamix_ext.nn.roles import Roles
+from adamix_ext.nn.schema import Classes
+from adamix_ext.ops.cutmix import cutmix_into_kernel, cutmix_kernel
+from adamix_ext.ops.mix import mix_into_kernel, mix_kernel
+from adamix_ext.ops.routing import needs_reference
+from adamix_ext.ops.sample_plan import sample_cutmix_plan, sample_plan, sample_plan_kernel
+from adamix_ext.ops.soft_labels import soft_labels_kernel
+
+_USUAL_DTYPES = frozenset((torch.float32, torch.bfloat16, torch.float16, torch.uint8))
 
 
-class MixUp(ScheduledModule):
-    """MixUp and CutMix: `x, y = mixup(x, y)`. In eval() it returns its arguments as they are.
+class MixUp(Mixer):
+    """MixUp and CutMix: `x, y = mixup(x, y)`. Its other arguments are those of `Mixer`.
 
     Args:
-        num_classes: needed for class indices. For several heads, a tuple or dict shaped as `y`.
         alpha: the weights are Dirichlet(alpha); 0 leaves CutMix alone.
         fold: how many samples each mix has.
         per_sample: a draw for each sample, or one for the batch.
-        prob: the chance that a draw mixes at all. It can be set between steps.
-        smoothing: label smoothing.
         cutmix_alpha: above 0, CutMix with boxes of a Beta(cutmix_alpha) share of the area.
         switch_prob: the chance of CutMix, where both alphas are above 0.
-        cut_axes: how many trailing axes CutMix cuts: 1 for signals, 2 for images, 3 for volumes.
-        roles: by key, the role of tensors that have several readings; "x" and "y" name the
-            arguments. One of input, classes, values, multilabel, union, dominant and keep.
-        ignore_index: a label that carries no mass.
-        inplace: whether to overwrite the inputs.
-        generator: the source of the keys, in place of the default generator.
+        cut_axes: how many of the last axes CutMix cuts: 1 for signals, 2 for images, which is the
+            default, and 3 for volumes. Or a tuple that names them: (1, 2) for (B, H, W, C).
     """
-
-    # For a module that release 0.1 stored whole.
-    roles: Roles = MappingProxyType({})
-    cut_axes = 2
 
     def __init__(
         self,
@@ -49,13 +43,21 @@ class MixUp(ScheduledModule):
         smoothing: float = 0.0,
         cutmix_alpha: float = 0.0,
         switch_prob: float = 0.5,
-        cut_axes: int = 2,
+        cut_axes: CutAxes = None,
         roles: Roles | None = None,
         ignore_index: int = -100,
         inplace: bool = False,
         generator: torch.Generator | None = None,
     ) -> None:
-        super().__init__(prob, generator)
+        super().__init__(
+            num_classes,
+            prob=prob,
+            smoothing=smoothing,
+            roles=roles,
+            ignore_index=ignore_index,
+            inplace=inplace,
+            generator=generator,
+        )
         if not (alpha >= 0 and cutmix_alpha >= 0 and alpha + cutmix_alpha > 0):
             raise ValueError(
                 "adamix: alpha and cutmix_alpha must be at least 0, and one above 0, "
@@ -63,56 +65,97 @@ class MixUp(ScheduledModule):
             )
         if fold < 2 or (cutmix_alpha and fold != 2):
             raise ValueError(f"adamix: fold must be at least 2, and 2 with CutMix, got {fold}")
-        if not 0 <= smoothing <= 1:
-            raise ValueError(f"adamix: smoothing must lie in [0, 1], got {smoothing}")
-        check_cut_options(switch_prob, cut_axes)
-        self.roles, self.cut_axes = checked_roles(roles), cut_axes
-        if smoothing and num_classes is None and "multilabel" not in named_roles(self.roles):
-            raise ValueError("adamix: smoothing needs num_classes, or the role 'multilabel'")
-        self.num_classes, self.alpha, self.fold = num_classes, alpha, fold
-        self.per_sample, self.smoothing = per_sample, smoothing
+        if not 0 <= switch_prob <= 1:
+            raise ValueError(f"adamix: switch_prob must lie in [0, 1], got {switch_prob}")
+        self.alpha, self.fold, self.per_sample = alpha, fold, per_sample
         self.cutmix_alpha, self.switch_prob = cutmix_alpha, switch_prob
-        self.ignore_index, self.inplace = ignore_index, inplace
+        self.cut_axes = checked_cut_axes(cut_axes)
 
-    def sample(self, x: Any) -> Plan:
-        """Draws a plan for the batch `x`; in eval(), the plan that mixes nothing."""
-        return self._sample(x if isinstance(x, Tensor) and x.dim() else lead_of(x, self.roles))
+    @property
+    def blends(self) -> bool:
+        return self.alpha > 0 and (self.cutmix_alpha == 0 or self.switch_prob < 1)
 
-    def _sample(self, lead: Tensor) -> Plan:
-        rows = lead.size(0)
-        if not self.training or rows <= 1:
-            return Plan.identity(rows, lead.device)
-        key = online_key(lead.device, self.generator)
-        chances: dict[str, Any] = {
-            "per_sample": self.per_sample,
-            "prob_scale": self._prob_on(lead.device),
-        }
+    def forward(
+        self, x: Any, y: Any = None, *, plan: Plan | None = None, partner: Any = None
+    ) -> Any:
+        if plan is not None or partner is not None or not self._is_usual_call(x, y):
+            return super().forward(x, y, plan=plan, partner=partner)
+        # A small batch is all host time, so the usual call goes straight to the kernels.
+        key, prob = self.key_and_prob(x.device)
+        boxes = None
+        if self.cutmix_alpha:
+            plan = self._draw(x, key, prob)
+            index, weights, boxes = plan.index, plan.weights, plan.boxes
+        else:
+            index, weights = sample_plan_kernel(
+                x.shape[0], self.fold, self.alpha, key, self.per_sample, 1.0, prob
+            )
+        soft = soft_labels_kernel(
+            y, index, weights, None, self.num_classes, self.smoothing, self.ignore_index
+        )
+        if not self.inplace:
+            if boxes is None:
+                return mix_kernel(x, index, weights), soft
+            return cutmix_kernel(x, index, weights, boxes), soft
+        if boxes is None:
+            mix_into_kernel(x, index, weights, x)
+        else:
+            cutmix_into_kernel(x, index, weights, boxes, x)
+        increment_version(x)
+        return x, soft
+
+    def _is_usual_call(self, x: Any, y: Any) -> bool:
+        """A plain batch that needs no gradient, and a class index for each of its samples."""
+        if type(x) is not Tensor or type(y) is not Tensor or is_dynamo_compiling():
+            return False
+        shape = x.shape
+        return (
+            y.dtype is torch.int64
+            and x.dtype in _USUAL_DTYPES
+            and len(shape) > 1
+            and shape[0] > 1
+            and y.shape == (shape[0],)
+            and (y.is_cpu if x.is_cpu else x.device == y.device)
+            and type(self.num_classes) is int
+            and type(self).draw is MixUp.draw
+            and type(self.cut_axes) is not tuple
+            and not (self.roles or x.requires_grad or needs_reference(x))
+            and self._is_training()
+        )
+
+    def draw(self, x: Tensor, y: Any, key: Tensor) -> Plan:
+        return self._draw(x, key, None)
+
+    def draw_with_prob(self, x: Tensor, y: Any, key: Tensor, prob: Tensor) -> Plan:
+        if type(self).draw is not MixUp.draw:
+            return super().draw_with_prob(x, y, key, prob)
+        return self._draw(x, key, prob)  # the kernel tosses the coins too
+
+    def _draw(self, x: Tensor, key: Tensor, prob: Tensor | None) -> Plan:
+        shape, per_sample = x.shape, self.per_sample
         if not self.cutmix_alpha:
-            return Plan(*sample_plan(rows, self.fold, self.alpha, key, **chances))
-        switch = {"mixup_alpha": self.alpha, "cutmix_prob": self.switch_prob} if self.alpha else {}
-        return sample_cuts(lead, self.cut_axes, self.cutmix_alpha, key, **chances, **switch)
-
-    def forward(self, x: Any, y: Any = None, *, plan: Plan | None = None) -> Any:
-        """Returns (x, y) mixed by one plan; without `y`, a mixed `x` alone."""
-        if not self.training:
-            return x if y is None else (x, y)
-        batch = Batch(x, y, self.roles, self.num_classes)
-        batch.expect_classes_in_use(without_targets=plan is None)
-        drawn = self._sample(batch.lead) if plan is None else plan
-        overwritten: list[Tensor] = []
-
-        def mix_one(leaf: Leaf) -> Any:
-            if not (self.inplace and leaf.role == "input"):
-                return mix_leaf(leaf, drawn, batch.lead, self.smoothing, self.ignore_index)
-            if not any(leaf.value is tensor for tensor in overwritten):
-                overwritten.append(leaf.value)
-            return leaf.value
-
-        mixed = batch.map(mix_one)
-        # Last, so that a refused batch stays whole; and once, however often a tensor comes in it.
-        for tensor in overwritten:
-            drawn.to(tensor.device).apply(tensor, inplace=True)
-        return mixed
+            index, weights = sample_plan(
+                shape[0], self.fold, self.alpha, key, per_sample=per_sample, prob_scale=prob
+            )
+            return Plan(index, weights)
+        axes = axes_to_cut(shape, self.cut_axes)
+        size = sides(x, axes)
+        depth, height, width = (1, 1, *size)[-3:]
+        index, weights, boxes = sample_cutmix_plan(
+            shape[0],
+            height,
+            width,
+            self.cutmix_alpha,
+            key,
+            per_sample=per_sample,
+            mixup_alpha=self.alpha or 1.0,
+            cutmix_prob=self.switch_prob if self.alpha else 1.0,
+            depth=depth,
+            cut_axes=len(axes),
+            prob_scale=prob,
+        )
+        are_last = axes[0] + len(axes) == len(shape)
+        return Plan(index, weights, boxes, size, None if are_last else axes, len(shape))
 
     def extra_repr(self) -> str:
         names = "num_classes", "alpha", "fold", "cutmix_alpha"

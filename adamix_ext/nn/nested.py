@@ -10,6 +10,8 @@ from torch import Tensor
 
 def is_branch(node: Any) -> bool:
     """A list of plain numbers or strings is one value: it has an item for each sample, or none."""
+    if isinstance(node, Tensor):
+        return False
     if isinstance(node, tuple | list):
         return any(isinstance(item, Tensor | np.ndarray) or is_branch(item) for item in node)
     return isinstance(node, Mapping)
@@ -21,7 +23,7 @@ def children(node: Any) -> list[tuple[Any, Any]]:
 
 def map_leaves(node: Any, visit: Callable[[Any], Any]) -> Any:
     """`node`, in containers of the same kinds, with visit(leaf) in place of each leaf."""
-    if isinstance(node, Tensor) or not is_branch(node):
+    if not is_branch(node):
         return visit(node)
     if isinstance(node, Mapping):
         mapped = {key: map_leaves(child, visit) for key, child in node.items()}
@@ -39,3 +41,13 @@ def tensors_of(node: Any) -> list[Tensor]:
     if isinstance(node, Tensor):
         return [node]
     return [x for _, child in children(node) for x in tensors_of(child)] if is_branch(node) else []
+
+
+def signature(node: Any, leaves: list[Any]) -> tuple[Any, ...]:
+    """All that a role can follow from. The leaves of `node` are added to `leaves`."""
+    if is_branch(node):
+        return type(node), *[(key, signature(child, leaves)) for key, child in children(node)]
+    leaves.append(node)
+    if isinstance(node, Tensor | np.ndarray):
+        return type(node), node.dtype, node.shape
+    return type(node), isinstance(node, tuple | list) and len(node)

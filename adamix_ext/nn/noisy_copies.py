@@ -1,21 +1,23 @@
-from types import MappingProxyType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from adamix_ext import noisy_copies
 from adamix_ext.keys import subkey
-from adamix_ext.nn import checks
-from adamix_ext.nn.batch import Batch, Leaf
-from adamix_ext.nn.randomness import RandomModule, online_key
+from adamix_ext.layout import accumulation_type
+from adamix_ext.nn import checks, tv_types
+from adamix_ext.nn.augmentation import Augmentation
+from adamix_ext.nn.batch import Batch
+from adamix_ext.nn.randomness import online_key
 from adamix_ext.nn.roles import Roles, checked_roles
+from adamix_ext.nn.schema import Field
+from adamix_ext.ops.noisy_copies import noisy_copies
 
 # Below this std, rounding to grey levels leaves nine pixels in ten as they were.
 _LEAST_LEVELS = 0.3
 
 
-class NoisyCopies(RandomModule):
+class NoisyCopies(Augmentation):
     """Appends noisy copies to a batch, and repeats its targets: `x, y = noisy(x, y)`.
 
     In eval() it returns its arguments as they are.
@@ -26,12 +28,10 @@ class NoisyCopies(RandomModule):
         online: fresh noise at each call. Otherwise a sample always gets the same copies.
         original: whether the batch itself comes first.
         clip: (low, high) bounds on the copies.
-        roles: as in `MixUp`. An `input` gets noise, and all else is repeated.
+        roles: as in `Mixer`. An `input` gets noise, and all else is repeated.
         seed: the key of the off-line noise.
         generator: the source of the on-line keys, in place of the default generator.
     """
-
-    roles: Roles = MappingProxyType({})  # for a module that release 0.1 stored whole
 
     def __init__(
         self,
@@ -73,28 +73,27 @@ class NoisyCopies(RandomModule):
             std: for this batch, in place of the module's. With the rank of `x`, as (B, 1, ...), it
                 has a value for each sample.
         """
-        if not self.training:
+        if not self._is_training():
             return x if y is None else (x, y)
-        batch = Batch(x, y, self.roles, noisy=True)
-        lead, scale = batch.lead, self.std if std is None else std
+        batch = Batch(x, y, self.roles, use="noise")
+        main_input, scale = batch.main_input, self.std if std is None else std
         if self.online:
-            key, row_ids = online_key(lead.device, self.generator), None
+            key, row_ids = online_key(main_input.device, self.generator), None
         else:
-            key = torch.full((1,), self.seed, device=lead.device)
-            row_ids = _hash_rows(lead) if row_ids is None else row_ids
+            key = torch.full((1,), self.seed, device=main_input.device)
+            row_ids = _hash_rows(main_input) if row_ids is None else row_ids
         blocks = self.copies + int(self.original)
-        noised: list[Leaf] = []
+        noised: list[Field] = []
 
-        def extend(leaf: Leaf) -> Any:
-            if leaf.role != "input":
-                return batch.repeat(leaf, blocks)
-            if leaf.value.dtype == torch.uint8:
-                _expect_visible(scale, leaf)
-            own_key = subkey(key, len(noised))
-            noised.append(leaf)
-            return noisy_copies(
-                leaf.value, self.copies, scale, own_key, self.original, 0, row_ids, clip=self.clip
-            )
+        def extend(field: Field, value: Any) -> Any:
+            if field.role != "input":
+                return batch.repeat(field, value, blocks)
+            if value.dtype == torch.uint8:
+                _expect_visible(scale, field)
+            options = scale, subkey(key, len(noised)), self.original, 0, row_ids
+            noised.append(field)
+            out = noisy_copies(tv_types.plain(value), self.copies, *options, clip=self.clip)
+            return out.as_subclass(type(value)) if tv_types.kind_of(value) else out
 
         return batch.map(extend)
 
@@ -102,9 +101,9 @@ class NoisyCopies(RandomModule):
         return f"copies={self.copies}, online={self.online}"
 
 
-def _expect_visible(std: float | Tensor, leaf: Leaf) -> None:
+def _expect_visible(std: float | Tensor, field: Field) -> None:
     message = (
-        f"{leaf.where} is uint8, so std is in grey levels, and noise below {_LEAST_LEVELS} would "
+        f"{field.where} is uint8, so std is in grey levels, and noise below {_LEAST_LEVELS} would "
         "round away. Multiply std by 255, or convert the input to a floating dtype"
     )
     if isinstance(std, Tensor):
@@ -115,7 +114,8 @@ def _expect_visible(std: float | Tensor, leaf: Leaf) -> None:
 
 def _hash_rows(x: Tensor) -> Tensor:
     """56 bits from the values of each row, by a multiply-add hash that wraps in int64."""
-    bits = x.detach().unsqueeze(-1).flatten(1).float().contiguous().view(torch.int32)
+    values = x.detach().unsqueeze(-1).flatten(1).to(accumulation_type(x.dtype))
+    bits = values.contiguous().view(torch.int32)
     # Without the ^ 0, Inductor folds the product into a 32-bit index, which Triton refuses.
     factors = (torch.arange(1, bits.size(1) + 1, device=x.device) ^ 0) * 0x2545F4914F6CDD1D
     factors = (factors ^ factors >> 29) * 0x3C79AC492BA7B653 | 1

@@ -1,62 +1,214 @@
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from adamix_ext import cutmix, mix, soft_labels
-from adamix_ext.nn.batch import Leaf
-from adamix_ext.nn.checks import expect_rows
-from adamix_ext.nn.roles import Role, Where, target_role
+from adamix_ext.nn import geometry, tv_types
+from adamix_ext.nn.geometry import Axes, last_axes, sides
+from adamix_ext.ops.cutmix import cutmix
+from adamix_ext.ops.mix import mix
+from adamix_ext.ops.soft_labels import soft_labels
 from adamix_ext.reference.cutmix import terms
 
+# A smaller matrix, such as a camera's, is never taken for a map.
+_LEAST_MAP_SIDE = 5
 
-class Plan(NamedTuple):
+
+@dataclass(frozen=True, eq=False)
+class Plan:
     """One draw of a mix, which any number of inputs, targets and losses can share."""
 
-    index: Tensor  # type: ignore[assignment]  # (B, k); hides tuple.index
-    weights: Tensor  # (B, k)
-    boxes: Tensor | None = None  # (B, 2 · cut_axes), for CutMix: the starts, then the ends
+    index: Tensor  # (B, k): the sources of each row
+    weights: Tensor  # (B, k): each source's share of its row
+    boxes: Tensor | None = None  # (B, 2 · cut axes), for CutMix: the starts, then the ends
     size: tuple[int, ...] | None = None  # of the axes that the boxes lie in
+    axes: Axes | None = None  # those axes, in the input; None for the last
+    rank: int | None = None  # of that input
+    has_partner: bool = False  # whether the sources from B on are those of a second batch
+
+    def __init__(
+        self,
+        index: Tensor,
+        weights: Tensor,
+        boxes: Tensor | None = None,
+        size: tuple[int, ...] | None = None,
+        axes: Axes | None = None,
+        rank: int | None = None,
+        has_partner: bool = False,
+    ) -> None:
+        # The generated method takes twice as long, as it also sets the defaults.
+        object.__setattr__(self, "index", index)
+        object.__setattr__(self, "weights", weights)
+        if boxes is not None:
+            object.__setattr__(self, "boxes", boxes)
+            object.__setattr__(self, "size", size)
+            object.__setattr__(self, "axes", axes)
+            object.__setattr__(self, "rank", rank)
+        if has_partner:
+            object.__setattr__(self, "has_partner", True)
 
     @classmethod
     def identity(cls, rows: int, device: torch.device) -> "Plan":
         index = torch.arange(rows, device=device).unsqueeze(1)
         return cls(index, torch.ones(rows, 1, device=device, dtype=torch.float32))
 
-    def to(self, device: torch.device) -> "Plan":
+    def replace(self, **changes: Any) -> "Plan":
+        return Plan(**{name: changes.get(name, getattr(self, name)) for name in _FIELDS})
+
+    def to(self, device: torch.device | str, non_blocking: bool = False) -> "Plan":
         if device == self.index.device:
             return self
-        boxes = None if self.boxes is None else self.boxes.to(device)
-        return Plan(self.index.to(device), self.weights.to(device), boxes, self.size)
+        return self._map(lambda tensor: tensor.to(device, non_blocking=non_blocking))
 
-    def apply(self, x: Tensor, inplace: bool = False, *, scale_boxes: bool = False) -> Tensor:
-        """Mixes `x`: by the boxes where its last axes have their size, else by the weights.
+    def pin_memory(self) -> "Plan":
+        return self._map(Tensor.pin_memory)
+
+    def detach(self) -> "Plan":
+        return self.replace(weights=self.weights.detach())
+
+    def blend(self) -> "Plan":
+        """With the same shares, and no boxes."""
+        if self.boxes is None:
+            return self
+        return Plan(self.index, self.weights, has_partner=self.has_partner)
+
+    def only_where(self, mixed: Tensor) -> "Plan":
+        """The rows where `mixed` is false stay as they are. It is (B,), or one for all."""
+        mixed = mixed.view(-1, 1)
+        own_alone = torch.arange(self.index.size(1), device=mixed.device) == 0
+        boxes = None if self.boxes is None else self.boxes * mixed
+        return self.replace(weights=torch.where(mixed, self.weights, own_alone), boxes=boxes)
+
+    def apply(
+        self,
+        x: Tensor,
+        inplace: bool = False,
+        *,
+        scale_boxes: bool = False,
+        partner: Tensor | None = None,
+    ) -> Tensor:
+        """Mixes `x`: by the boxes where it is a map of the input, and else by the weights.
 
         Args:
-            scale_boxes: cut a map of another resolution too, by the boxes of `scaled_to(x)`.
+            scale_boxes: cut `x` whatever its sides are, by the boxes of `scaled_to(x)`.
+            partner: the same tensor of the second batch, for a plan that was drawn with one.
         """
-        expect_rows(x, self.index.size(0))
-        out = x if inplace else None
-        index, weights, boxes, _ = self.scaled_to(x) if scale_boxes else self._fitted(x)
-        if boxes is None:
-            return mix(x, index, weights, out=out)
-        return cutmix(x, index, weights, boxes, out=out)
+        if type(x) is not Tensor and (kind := tv_types.kind_of(x)):
+            if kind not in ("Image", "Video"):
+                raise ValueError(
+                    f"adamix: the numbers of {kind} must not be averaged. For a Mask, call "
+                    "plan.dominant or plan.soft_labels"
+                )
+            options: Any = {"scale_boxes": scale_boxes, "partner": partner}
+            mixed = self.apply(tv_types.plain(x), inplace, **options)
+            return x if inplace else mixed.as_subclass(type(x))
+        sources, out = self.sources(x, partner), x if inplace else None
+        plan = self
+        if self.boxes is not None:
+            plan = self.scaled_to(x) if scale_boxes else self.fitted_to(x)
+        weights = plan.weights if x.dtype != torch.float64 else _in_float64(plan.weights)
+        if plan.boxes is None:
+            return mix(sources, plan.index, weights, out=out)
+        if plan.axes is None:
+            return cutmix(sources, plan.index, weights, plan.boxes, out=out)
+        sources = _as_channels_last(sources, plan.axes)
+        out = None if out is None else _as_channels_last(out, plan.axes)
+        mixed = cutmix(sources, plan.index, weights, plan.boxes, out=out)
+        mixed = mixed.squeeze(2) if x.dim() == 3 else mixed
+        return x if inplace else geometry.with_axes_back(mixed, plan.axes)
 
-    def scaled_to(self, x: Tensor) -> "Plan":
-        """This plan for the last axes of `x`. The weights follow the boxes' new, rounded shares."""
-        fitted = self._fitted(x)
-        if self.boxes is None or self.size is None or fitted.boxes is not None:
-            return fitted
+    def soft_labels(
+        self,
+        labels: Tensor,
+        num_classes: int,
+        smoothing: float = 0.0,
+        ignore_index: int = -100,
+        *,
+        partner: Tensor | None = None,
+    ) -> Tensor:
+        """(B, num_classes, ...) from integer class ids (B, ...)."""
+        plan, ids = self.for_labels(labels), as_ids(self.sources(labels, partner))
+        return soft_labels(
+            ids, plan.index, plan.weights, num_classes, smoothing, ignore_index, plan.boxes
+        )
+
+    def union(self, x: Tensor, *, partner: Tensor | None = None) -> Tensor:
+        """The maximum over the sources that have weight."""
+        return self._pick(x, partner, _union)
+
+    def dominant(self, x: Tensor, *, partner: Tensor | None = None) -> Tensor:
+        """The value of the heaviest source."""
+        return self._pick(x, partner, lambda *pair: _heaviest(*pair).squeeze(1))
+
+    def sources(self, x: Tensor, partner: Tensor | None = None) -> Tensor:
+        """The rows that `index` counts: those of `x`, and then any of `partner`."""
+        rows = self.index.shape[0]
+        if x.shape[:1] != (rows,):
+            raise ValueError(
+                f"adamix: every tensor must have the batch's {rows} rows, got shape "
+                f"{tuple(x.shape)}"
+            )
+        if partner is None:
+            if self.has_partner:
+                raise ValueError("adamix: this plan was drawn with a partner, so pass partner=")
+            return x
+        if (partner.shape, partner.dtype, partner.device) != (x.shape, x.dtype, x.device):
+            raise ValueError(
+                f"adamix: the partner must be {x.dtype} of shape {tuple(x.shape)} on {x.device}, "
+                f"as the first batch is, got {partner.dtype} of shape {tuple(partner.shape)} on "
+                f"{partner.device}"
+            )
+        return torch.cat((x, tv_types.plain(partner)))
+
+    def fitted_to(self, x: Tensor) -> "Plan":
+        """With boxes for the axes of `x` where it is a map of the input, and else with none."""
+        if self.boxes is None or self.size is None:
+            return self
+        if (plan := self._at_own_resolution(x)) is not None:
+            return plan
+        size = self._without_unit_axes()[1]
+        if x.dim() < 3 or x.dim() <= len(size):
+            return self.blend()
+        if self.axes is None and x.shape[1:-1] == size:
+            raise ValueError(
+                "adamix: a map can follow this cut only along its last axes. Move the last axis "
+                f"of its shape {tuple(x.shape)} to 1"
+            )
+        new = sides(x, self._axes_in(x, len(size)))
+        if not any(side > 1 for side in new) or not geometry.in_proportion(new, size):
+            return self.blend()
+        if x.dim() == self.rank or not x.is_floating_point():
+            return self.scaled_to(x)
+        if self.rank is not None and len(new) > 1 and all(side >= _LEAST_MAP_SIDE for side in new):
+            raise ValueError(
+                f"adamix: a tensor of shape {tuple(x.shape)} may be a map of the input at another "
+                f"resolution. To have it cut, give it the input's {self.rank} axes; to have it "
+                "blended, flatten its rows"
+            )
+        return self.blend()
+
+    def scaled_to(self, x: Tensor, axes: Axes | None = None) -> "Plan":
+        """With boxes for the sides of `x`. The weights follow their new, rounded shares.
+
+        Args:
+            axes: those of `x` to cut. By default they are the input's, or at another rank the last.
+        """
+        if self.boxes is None or self.size is None:
+            return self
+        if axes is None and (plan := self._at_own_resolution(x)) is not None:
+            return plan
         # An axis of length 1 was never really cut, so `x` need not have it.
-        boxes, old = self._without_unit_axes()
+        boxes, old = (self.boxes, self.size) if axes else self._without_unit_axes()
         if x.dim() <= len(old):
             raise ValueError(
                 f"adamix: shape {tuple(x.shape)} has too few axes to follow a cut of {self.size}. "
                 "For a label at each frame, cut time alone, with cut_axes=1"
             )
-        new = tuple(x.shape[-len(old) :])
+        axes = axes or self._axes_in(x, len(old))
+        new = sides(x, axes)
         edges = boxes.long().unflatten(1, (2, -1)).unbind(2)
         scaled = torch.stack(
             [(edge * n + o // 2) // o for edge, n, o in zip(edges, new, old, strict=True)], 2
@@ -64,66 +216,53 @@ class Plan(NamedTuple):
         share = (scaled[:, 1] - scaled[:, 0]).clamp(min=0).prod(1) / math.prod(new)
         cut = (boxes[:, len(old) :] > boxes[:, : len(old)]).all(1, keepdim=True)
         weights = torch.where(cut, torch.stack((1 - share, share), 1), self.weights)
-        return Plan(self.index, weights, scaled.flatten(1), new)
+        axes = None if axes == last_axes(x.dim(), len(new)) else axes
+        geometry_of_x = new, axes, x.dim()
+        return Plan(self.index, weights, scaled.flatten(1), *geometry_of_x, self.has_partner)
 
     def for_labels(self, labels: Tensor) -> "Plan":
-        """This plan for class ids (B, ...): one for a sample, or one at each position."""
-        return Plan(self.index, self.weights) if labels.dim() == 1 else self.scaled_to(labels)
+        """For class ids (B, ...), one for a sample or one at each position, and for soft labels."""
+        if self.boxes is None or labels.dim() == 1:
+            return self.blend()
+        if (plan := self.scaled_to(labels)).axes is not None:
+            raise ValueError(
+                f"adamix: labels of shape {tuple(labels.shape)} must end in the axes that are cut"
+            )
+        return plan
 
-    def targets(
-        self,
-        y: Tensor,
-        num_classes: int | None = None,
-        smoothing: float = 0.0,
-        ignore_index: int = -100,
-        *,
-        role: Role | None = None,
+    def _map(self, change: Callable[[Tensor], Tensor]) -> "Plan":
+        boxes = None if self.boxes is None else change(self.boxes)
+        return self.replace(index=change(self.index), weights=change(self.weights), boxes=boxes)
+
+    def _pick(
+        self, x: Tensor, partner: Tensor | None, pick: Callable[[Tensor, Tensor], Tensor]
     ) -> Tensor:
-        """Mixes one tensor of targets, as `MixUp` does."""
-        from adamix_ext.nn.mixing import mix_leaf  # which is written in terms of this class
+        """pick(sources, shares) gives the result; see `terms`."""
+        kind, values = tv_types.kind_of(x), tv_types.plain(x)
+        plan = self.scaled_to(values) if kind == "Mask" else self.fitted_to(values)
+        sources = self.sources(values, partner)
+        if plan.axes is not None:
+            sources = geometry.with_axes_last(sources, plan.axes)
+        picked = pick(*terms(sources, plan.index, plan.weights.detach(), plan.boxes))
+        if plan.axes is not None:
+            picked = geometry.with_axes_back(picked, plan.axes)
+        return picked.as_subclass(type(x)) if kind else picked
 
-        where = Where("y")
-        expect_rows(y, self.index.size(0), where)
-        decided = role or target_role(y, where, num_classes, None)
-        leaf = Leaf(y, where, decided, role is not None, num_classes)
-        return mix_leaf(leaf, self, None, smoothing, ignore_index)
+    def _axes_in(self, x: Tensor, count: int) -> Axes:
+        if self.axes is not None and x.dim() == self.rank:
+            return self.axes[-count:]
+        return last_axes(x.dim(), count)
 
-    def soft_labels(
-        self, labels: Tensor, num_classes: int, smoothing: float = 0.0, ignore_index: int = -100
-    ) -> Tensor:
-        """(B, num_classes, ...) from integer class ids (B, ...)."""
-        expect_rows(labels, self.index.size(0))
-        index, weights, boxes, _ = self.for_labels(labels)
-        options = num_classes, smoothing, ignore_index
-        return soft_labels(as_ids(labels), index, weights, *options, boxes)
-
-    def union(self, x: Tensor) -> Tensor:
-        """The maximum over the sources that have weight."""
-        sources, shares = self._terms(x)
-        return torch.where(shares > 0, sources, _heaviest(sources, shares)).amax(1)
-
-    def dominant(self, x: Tensor) -> Tensor:
-        """The value of the heaviest source."""
-        return _heaviest(*self._terms(x)).squeeze(1)
-
-    def cuts(self, x: Tensor) -> bool:
-        """Whether `apply` cuts `x` by the boxes."""
-        return self._fitted(x).boxes is not None
-
-    def _terms(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        expect_rows(x, self.index.size(0))
-        index, weights, boxes, _ = self._fitted(x)
-        return terms(x, index, weights.detach(), boxes)
-
-    def _fitted(self, x: Tensor) -> "Plan":
-        """With boxes that fit the last axes of `x`, or with none."""
-        if self.boxes is None or self.size is None or _ends_in(x, self.size):
+    def _at_own_resolution(self, x: Tensor) -> "Plan | None":
+        assert self.size is not None
+        if self.axes is not None and x.dim() == self.rank and sides(x, self.axes) == self.size:
             return self
-        if 1 in self.size:
-            boxes, size = self._without_unit_axes()
-            if _ends_in(x, size):
-                return Plan(self.index, self.weights, boxes, size)
-        return Plan(self.index, self.weights)
+        if _ends_in(x, self.size):
+            return self if self.axes is None else self.replace(axes=None, rank=x.dim())
+        boxes, size = self._without_unit_axes()
+        if _ends_in(x, size):
+            return self.replace(boxes=boxes, size=size, axes=None, rank=x.dim())
+        return None
 
     def _without_unit_axes(self) -> tuple[Tensor, tuple[int, ...]]:
         """Leading ones alone, so that the rest are still the last axes."""
@@ -132,8 +271,12 @@ class Plan(NamedTuple):
         first = 0
         while first < len(self.size) - 1 and self.size[first] == 1:
             first += 1
-        corners = self.boxes.unflatten(1, (2, -1))
-        return corners[..., first:].flatten(1), self.size[first:]
+        if first == 0:
+            return self.boxes, self.size
+        return self.boxes.unflatten(1, (2, -1))[..., first:].flatten(1), self.size[first:]
+
+
+_FIELDS = tuple(field.name for field in fields(Plan))
 
 
 def as_ids(labels: Tensor) -> Tensor:
@@ -141,9 +284,28 @@ def as_ids(labels: Tensor) -> Tensor:
     return labels if labels.dtype in (torch.int64, torch.int32) else labels.int()
 
 
-def _ends_in(x: Tensor, size: Sequence[int]) -> bool:
-    return x.dim() > len(size) and tuple(x.shape[-len(size) :]) == tuple(size)
+def _in_float64(weights: Tensor) -> Tensor:
+    """Shares that add up to 1 only to float32's rounding would move equal rows."""
+    if weights.dtype == torch.float64:
+        return weights
+    total = weights.detach().double().sum(1, keepdim=True)
+    rounding = weights.size(1) * torch.finfo(weights.dtype).eps
+    return weights / torch.where((total - 1).abs() <= rounding, total, 1)
+
+
+def _as_channels_last(x: Tensor, axes: Axes) -> Tensor:
+    """A view with `axes` last. The kernels read one as it lies from four axes on."""
+    moved = geometry.with_axes_last(x, axes)
+    return moved.unsqueeze(2) if x.dim() == 3 else moved
+
+
+def _ends_in(x: Tensor, size: tuple[int, ...]) -> bool:
+    return x.dim() > len(size) and x.shape[-len(size) :] == size
 
 
 def _heaviest(sources: Tensor, shares: Tensor) -> Tensor:
     return sources.gather(1, shares.argmax(1, keepdim=True).expand_as(sources[:, :1]))
+
+
+def _union(sources: Tensor, shares: Tensor) -> Tensor:
+    return torch.where(shares > 0, sources, _heaviest(sources, shares)).amax(1)

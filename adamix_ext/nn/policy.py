@@ -3,6 +3,8 @@
 A policy is made before any input is seen, so it reshapes and pools what comes to fit its weights.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -97,7 +99,7 @@ def _policy(width: int, axes: int) -> nn.Module:
     )
 
 
-def start_near_zero(layer: Layer) -> None:
+def start_near_zero(layer: Any) -> None:
     """So that γ starts as U(1/3, 2/3)."""
     nn.init.normal_(layer.weight, std=0.001)
     if layer.bias is not None:

@@ -1,22 +1,27 @@
 """The modules' on-line keys, which differ between processes that share a seed."""
 
+import functools
 import os
-from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch import Tensor, nn
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from adamix_ext.backends import has_kernels
 from adamix_ext.keys import new_key, subkey, with_stand_in
 from adamix_ext.private_torch import in_backward_pass
 from adamix_ext.tracing import is_capturing
 
+_HAS_DISTRIBUTED = dist.is_available()
+
 
 def online_key(device: torch.device, generator: torch.Generator | None = None) -> Tensor:
-    # A spawned DataLoader worker has no process group, but it inherits the launcher's variables.
-    joined = dist.is_available() and dist.is_initialized()
-    process = dist.get_rank() if joined else int(os.environ.get("RANK", "0"))
+    is_compiling = is_dynamo_compiling()
+    if _HAS_DISTRIBUTED and dist.is_initialized():
+        process = dist.get_rank()
+    else:
+        process = _launched_rank() if is_compiling else _cached_rank()
     if generator is not None:
         if in_backward_pass():
             raise RuntimeError(
@@ -27,8 +32,10 @@ def online_key(device: torch.device, generator: torch.Generator | None = None) -
         # Every DataLoader worker starts from a copy of the generator, anew in each epoch.
         if worker := torch.utils.data.get_worker_info():
             process += worker.seed << 20
-    key = subkey(new_key(device, generator), process)
-    if torch.compiler.is_compiling() or has_kernels(device):
+    key = new_key(device, generator)
+    if process:
+        key = subkey(key, process)
+    if is_compiling or has_kernels(device):
         return key
     if generator is None and process == 0:
         return with_stand_in(key, None)
@@ -39,21 +46,11 @@ def online_key(device: torch.device, generator: torch.Generator | None = None) -
     return with_stand_in(key, torch.Generator(device).manual_seed(seed ^ seed >> 32))
 
 
-class RandomModule(nn.Module):
-    """A module with an optional generator of its own."""
+def _launched_rank() -> int:
+    """A spawned DataLoader worker has no process group, but inherits the launcher's variables."""
+    return int(os.environ.get("RANK", "0"))
 
-    def __init__(self, generator: torch.Generator | None) -> None:
-        super().__init__()
-        self.generator = generator
 
-    # A Generator pickles a temporary tensor, whose shared memory is gone before a spawned worker
-    # can open it. An array travels by value.
-    def __getstate__(self) -> dict[str, Any]:
-        own = self.generator
-        return super().__getstate__() | {"generator": own and (own.device, own.get_state().numpy())}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if state["generator"]:
-            device, position = state["generator"]
-            self.generator = torch.Generator(device).set_state(torch.from_numpy(position))
+_cached_rank = functools.cache(_launched_rank)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_cached_rank.cache_clear)

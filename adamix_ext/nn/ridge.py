@@ -1,6 +1,6 @@
 from typing import Literal, NamedTuple
 
-Criterion = Literal["sse", "mse", "minibatch"]
+SquaredError = Literal["sse", "mse", "minibatch"]
 
 
 class RidgeEquivalent(NamedTuple):
@@ -10,7 +10,12 @@ class RidgeEquivalent(NamedTuple):
 
 
 def ridge_equivalent(
-    copies: int, n: int, criterion: Criterion, *, tau: float | None = None, std: float | None = None
+    copies: int,
+    n: int,
+    criterion: SquaredError,
+    *,
+    tau: float | None = None,
+    std: float | None = None,
 ) -> RidgeEquivalent:
     """The ridge descent whose steps equal, in expectation, those on on-line noisy copies.
 
@@ -19,8 +24,9 @@ def ridge_equivalent(
     Args:
         copies: K, the number of copies.
         n: the number of original rows.
-        criterion: "sse" or "mse" on the full batch, or "minibatch": the MSE of mini-batches of a
-            fixed size, so that an epoch has K + 1 times the steps.
+        criterion: "mse" where the copies enlarge each batch, as those of `NoisyCopies` do, and the
+            loss is a mean; "sse" for a sum over the full batch; or "minibatch": the MSE of
+            mini-batches of a fixed size, so that an epoch has K + 1 times the steps.
         tau, std: one of the two; the noise's standard deviation is std = tau / √n.
     """
     if criterion not in ("sse", "mse", "minibatch"):

@@ -10,11 +10,15 @@ from typing import Any, Literal, NamedTuple, get_args
 import torch
 from torch import Tensor
 
+from adamix_ext.nn import tv_types
+from adamix_ext.nn.geometry import in_proportion
+
 Role = Literal["input", "classes", "values", "multilabel", "union", "dominant", "keep"]
 Roles = Mapping[Any, Any]  # by key: a Role, or a tuple that fits a tuple of tensors
 
 _MASKS = "mask", "seg", "segmentation", "annotation", "trimap"
 _LENGTHS = "length", "len", "size"
+_COORDINATES = "box", "boxe", "bbox", "bboxe", "keypoint", "kpt", "landmark", "polygon"
 _IDS = "id", "idx", "index", "indice"
 
 
@@ -41,10 +45,11 @@ class Where(NamedTuple):
 
 def _words(key: str) -> list[str]:
     """In lower case, with no plural and no number: gtLabels_2 has gt and label."""
-    spaced = "".join(
-        " " * (letter.isupper() and before.islower()) + (letter if letter.isalnum() else " ")
-        for before, letter in zip(" " + key, key, strict=False)
-    )
+    spaced = ""
+    for before, letter in zip(" " + key, key, strict=False):
+        if letter.isupper() and before.islower():
+            spaced += " "
+        spaced += letter if letter.isalnum() else " "
     stems = [word.rstrip(string.digits).removesuffix("s") for word in spaced.lower().split()]
     return [stem for stem in stems if stem]
 
@@ -87,12 +92,40 @@ def described(tensor: Tensor) -> str:
     return f"{str(tensor.dtype).removeprefix('torch.')} of shape {tuple(tensor.shape)}"
 
 
-def is_map_of(tensor: Tensor, lead: Tensor | None) -> bool:
+def is_map_of(tensor: Tensor, main_input: Tensor | None) -> bool:
     """Whether `tensor` has one value for each position of the input (B, C, ...)."""
-    return lead is not None and lead.dim() >= 3 and tensor.shape[1:] == lead.shape[2:]
+    return (
+        main_input is not None
+        and main_input.dim() >= 3
+        and tensor.shape[1:] == main_input.shape[2:]
+    )
 
 
-def input_role(tensor: Tensor, where: Where, lead: Tensor, noisy: bool, tokens: bool) -> Role:
+def expect_no_coordinates(
+    tensor: Tensor, where: Where, main_input: Tensor, has_role: bool, is_repeated: bool
+) -> None:
+    """The average of two boxes, or of two points, lies on neither object."""
+    if kind := tv_types.kind_of(tensor):
+        if kind in tv_types.COORDINATES:
+            raise refusal(where, f"is {kind}, which can't be mixed", keep="leaving it as it is")
+        return
+    if has_role or is_repeated or tensor.dim() < 2 or tensor is main_input:
+        return
+    # Corners or points, with perhaps a class and a score.
+    is_named = tensor.size(-1) <= 6 and any(word in _COORDINATES for word in where.words())
+    is_padded = tensor.dim() == 3 and tensor.size(2) == 4 and main_input.dim() >= 4
+    is_small_map = is_padded and in_proportion(tensor.shape[1:], main_input.shape[-2:])
+    if is_named or (is_padded and not is_small_map):
+        raise refusal(
+            where,
+            f"may hold boxes or points, which must not be averaged: it is {described(tensor)}",
+            keep="leaving it as it is",
+            dominant="those of the heavier source",
+            values="numbers that can be averaged",
+        )
+
+
+def input_role(tensor: Tensor, where: Where, main_input: Tensor, noisy: bool, tokens: bool) -> Role:
     """The role of a tensor that is not among the targets.
 
     Args:
@@ -104,8 +137,14 @@ def input_role(tensor: Tensor, where: Where, lead: Tensor, noisy: bool, tokens: 
     if tensor.is_floating_point():
         unclear = named_mask and (noisy or "attention" in words or "padding" in words)
     elif tensor.dtype == torch.uint8:
-        unclear = named_mask or tensor.dim() == 1 or is_map_of(tensor, lead)
-    elif tokens and not named_mask and tensor.dtype != torch.bool and tensor.dim() > 1:
+        unclear = named_mask or tensor.dim() == 1 or is_map_of(tensor, main_input)
+    elif (
+        tokens
+        and not main_input.is_floating_point()
+        and not named_mask
+        and tensor.dtype != torch.bool
+        and tensor.dim() > 1
+    ):
         return "keep"
     else:
         raise refusal(
@@ -129,7 +168,9 @@ def input_role(tensor: Tensor, where: Where, lead: Tensor, noisy: bool, tokens: 
     return "input"
 
 
-def target_role(tensor: Tensor, where: Where, classes: int | None, lead: Tensor | None) -> Role:
+def target_role(
+    tensor: Tensor, where: Where, classes: int | None, main_input: Tensor | None
+) -> Role:
     """The role of a target under a mix. Integers that are called values must be 0 or 1."""
     if tensor.is_floating_point():
         return "values"
@@ -153,8 +194,12 @@ def target_role(tensor: Tensor, where: Where, classes: int | None, lead: Tensor 
             classes="a class id for each frame or token",
             multilabel="tags",
         )
-    beside_lead = lead is not None and tensor.dim() == lead.dim() and tensor.shape != lead.shape
-    if tensor.dim() > 2 and width == classes and beside_lead:
+    beside_input = (
+        main_input is not None
+        and tensor.dim() == main_input.dim()
+        and tensor.shape != main_input.shape
+    )
+    if tensor.dim() > 2 and width == classes and beside_input:
         raise refusal(
             where,
             f"may hold class ids or one-hot maps: it is {described(tensor)}",

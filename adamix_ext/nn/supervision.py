@@ -1,35 +1,35 @@
 """From a wrapped model's output and a batch's targets to the loss of a mix."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from adamix_ext.nn import checks, nested
-from adamix_ext.nn.batch import Batch, Classes, Leaf
+from adamix_ext.nn import checks, nested, tv_types
+from adamix_ext.nn.batch import Batch
 from adamix_ext.nn.layers import Layer, outputs_of
-from adamix_ext.nn.loss import MixCrossEntropyLoss, cross_entropy
-from adamix_ext.nn.mixing import class_ids, mix_leaf
+from adamix_ext.nn.loss import MixBinaryCrossEntropyLoss, MixCrossEntropyLoss, cross_entropy
+from adamix_ext.nn.mixing import class_ids, mix_field
 from adamix_ext.nn.plan import Plan
 from adamix_ext.nn.roles import Roles, described, refusal
+from adamix_ext.nn.schema import Classes, Field
 
 Criterion = Callable[..., Tensor]
+# These take the plain targets and a plan, and any other criterion the mixed targets.
+FUSED_LOSSES = MixCrossEntropyLoss, MixBinaryCrossEntropyLoss
 _ASK = "For a regression, pass a criterion, such as F.mse_loss"
 
 
-def expect_no_rival_options(
-    criterion: Criterion | None, smoothing: float, ignore_index: int
-) -> None:
-    if isinstance(criterion, MixCrossEntropyLoss) and (smoothing or ignore_index != -100):
-        raise ValueError("adamix: give smoothing and ignore_index to the criterion itself")
+class Supervision(NamedTuple):
+    """How a wrapper reads its targets, and scores an output against them."""
 
-
-def call_model(model: nn.Module, x: Any) -> Any:
-    if isinstance(x, Mapping):
-        return model(**x)
-    return model(*x) if isinstance(x, tuple | list) else model(x)
+    criterion: Criterion | None
+    roles: Roles
+    num_classes: Classes
+    smoothing: float
+    ignore_index: int
 
 
 def head_outputs(output: Any, model: nn.Module) -> list[Tensor]:
@@ -59,31 +59,21 @@ def scored_part(output: Any, y: Any, model: nn.Module) -> Any:
 class Targets:
     """The targets `y` of one batch, read against the `scored_part` of the model's output."""
 
-    def __init__(
-        self,
-        y: Any,
-        lead: Tensor,
-        output: Any,
-        criterion: Criterion | None,
-        roles: Roles,
-        num_classes: Classes,
-        smoothing: float = 0.0,
-        ignore_index: int = -100,
-    ) -> None:
+    def __init__(self, y: Any, main_input: Tensor, output: Any, supervision: Supervision) -> None:
+        criterion, roles, num_classes, self.smoothing, self.ignore_index = supervision
         self.criterion = criterion
-        self.smoothing, self.ignore_index = smoothing, ignore_index
         self.is_nested, self.classes_last = nested.is_branch(y), False
         roles = {**roles, "x": "keep"}
         if self.is_nested:
-            if criterion is None or isinstance(criterion, MixCrossEntropyLoss):
+            if criterion is None or isinstance(criterion, FUSED_LOSSES):
                 raise ValueError(
                     "adamix: nested targets need a criterion, which gets the model's whole output "
                     "and the mixed targets"
                 )
-            self.batch = Batch(lead, y, roles, num_classes)
-            self.batch.expect_classes_in_use(without_targets=False)
+            self.batch = Batch(main_input, y, roles, num_classes, suspects="targets")
             return
-        y = torch.as_tensor(y).to(lead.device, non_blocking=True)
+        if tv_types.kind_of(y) not in tv_types.COORDINATES:
+            y = tv_types.plain(torch.as_tensor(y)).to(main_input.device, non_blocking=True)
         logits = output[0]
         role = roles.get("y")
         if role == "classes" or (role is None and not y.is_floating_point()):
@@ -92,7 +82,7 @@ class Targets:
             roles["y"] = role
         if num_classes is None and logits.dim() > 1:
             num_classes = logits.size(-1 if self.classes_last else 1)
-        self.batch = Batch(lead, y, roles, num_classes)
+        self.batch = Batch(main_input, y, roles, num_classes)
 
     def _read_integers(self, y: Tensor, logits: Tensor, are_ids: bool) -> str | None:
         """Their role, where the output's shape tells it."""
@@ -113,21 +103,24 @@ class Targets:
         """The mean over the model's heads. With nested targets, the criterion sees them all."""
         if self.is_nested:
             assert self.criterion is not None
-            return self.criterion(output, self.batch.map(lambda leaf: self._mixed(leaf, plan))[1])
+            return self.criterion(
+                output, self.batch.map(lambda field, y: self._mixed(field, y, plan))[1]
+            )
         losses = [self._head_loss(logits, plan) for logits in output if logits is not None]
         return losses[0] if len(losses) == 1 else torch.stack(losses).mean()
 
-    def _mixed(self, leaf: Leaf, plan: Plan) -> Any:
-        return mix_leaf(leaf, plan, self.batch.lead, self.smoothing, self.ignore_index)
+    def _mixed(self, field: Field, value: Any, plan: Plan) -> Any:
+        options = self.batch.main_input, self.smoothing, self.ignore_index
+        return mix_field(field, value, plan, *options)
 
     def _head_loss(self, logits: Tensor, plan: Plan) -> Tensor:
-        leaf, criterion = self.batch.leaves[-1], self.criterion
-        if criterion is None and leaf.role == "multilabel":
+        field, y, criterion = self.batch.fields[-1], self.batch.values[-1], self.criterion
+        if criterion is None and field.role == "multilabel":
             criterion = F.binary_cross_entropy_with_logits
             logits = logits.float() if logits.element_size() == 2 else logits
-        if criterion is None or isinstance(criterion, MixCrossEntropyLoss):
-            return self._cross_entropy(logits, leaf, plan)
-        target = self._mixed(leaf, plan)
+        if criterion is None or isinstance(criterion, FUSED_LOSSES):
+            return self._fused_loss(logits, field, y, plan)
+        target = self._mixed(field, y, plan)
         if self.classes_last:
             return criterion(logits, target.movedim(1, -1))
         # (B,) against (B, 1) would broadcast into a square.
@@ -135,27 +128,28 @@ class Targets:
             target = target.reshape(logits.shape)
         return criterion(logits, target.to(logits.dtype) if self.criterion is None else target)
 
-    def _cross_entropy(self, logits: Tensor, leaf: Leaf, plan: Plan) -> Tensor:
-        def criterion(logits: Tensor, target: Tensor) -> Tensor:
-            if self.criterion is not None:
-                return self.criterion(logits, target, plan)
-            return cross_entropy(logits, target, plan, None, self.smoothing, self.ignore_index)
-
-        if leaf.role == "classes":
+    def _fused_loss(self, logits: Tensor, field: Field, y: Tensor, plan: Plan) -> Tensor:
+        if field.role == "classes":
             logits = logits.movedim(-1, 1) if self.classes_last else logits
-            return criterion(logits, class_ids(leaf, self.batch.lead))
-        target = leaf.value
-        if logits.dim() < 2 or logits.size(1) == 1 or target.shape[1:] != logits.shape[1:]:
-            raise refusal(
-                leaf.where,
-                f"is {described(target)}, which an output {tuple(logits.shape)} can't have as its "
-                f"soft labels. {_ASK}",
-                multilabel="binary labels",
-                classes="class ids",
-            )
-        checks.expect_probabilities(
-            target,
-            "y must hold probabilities for a softmax over the model's outputs. For independent "
-            f"tags, give it the role 'multilabel'. {_ASK}",
+            y = class_ids(field, y, self.batch.main_input)
+        elif not isinstance(self.criterion, MixBinaryCrossEntropyLoss):
+            _expect_soft_labels(logits, field, y)
+        if self.criterion is not None:
+            return self.criterion(logits, y, plan)
+        return cross_entropy(logits, y, plan, None, self.smoothing, self.ignore_index)
+
+
+def _expect_soft_labels(logits: Tensor, field: Field, y: Tensor) -> None:
+    if logits.dim() < 2 or logits.size(1) == 1 or y.shape[1:] != logits.shape[1:]:
+        raise refusal(
+            field.where,
+            f"is {described(y)}, which an output {tuple(logits.shape)} can't have as its soft "
+            f"labels. {_ASK}",
+            multilabel="binary labels",
+            classes="class ids",
         )
-        return criterion(logits, target)
+    checks.expect_probabilities(
+        y,
+        "y must hold probabilities for a softmax over the model's outputs. For independent "
+        f"tags, give it the role 'multilabel'. {_ASK}",
+    )

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from adamix_ext import noisy_copies
 from adamix_ext.keys import subkey
-from adamix_ext.nn.ridge import Criterion
+from adamix_ext.nn.ridge import SquaredError
 from adamix_ext.noisy.models import Linear, Mlp
 from adamix_ext.noisy.problem import Problem
 from adamix_ext.private_torch import add_to_each_
@@ -37,7 +37,7 @@ def keyed_copies(std: float, seed: int, online: bool, device: torch.device) -> M
 class Descent:
     problem: Problem
     model: Linear | Mlp
-    criterion: Criterion
+    criterion: SquaredError
     lr: float
     batches: int = 1  # Q, for mini-batches
     shuffle: torch.Generator | None = None

@@ -10,7 +10,7 @@ from rich.progress import Progress
 
 from adamix_ext.errors import UserError
 from adamix_ext.memory import expect_room
-from adamix_ext.nn.ridge import Criterion, ridge_equivalent
+from adamix_ext.nn.ridge import SquaredError, ridge_equivalent
 from adamix_ext.noisy import regressor
 from adamix_ext.noisy.config import NoisyConfig
 from adamix_ext.noisy.descent import Descent, curvature, keyed_copies
@@ -27,7 +27,7 @@ _DIVERGED = 1e6  # times the error at the start
 
 
 def four_descents(
-    config: NoisyConfig, problem: Problem, criterion: Criterion, copies: int
+    config: NoisyConfig, problem: Problem, criterion: SquaredError, copies: int
 ) -> tuple[dict[str, Any], dict[str, Descent]]:
     """The settings that follow from the options, and the descents that are compared."""
     x = problem.splits["train"][0]
@@ -82,7 +82,7 @@ def _trace(name: str, descent: Descent, epochs: int, progress: Progress) -> Curv
 def run_noisy(config: NoisyConfig, out: Path | None = None, quiet: bool = False) -> dict[str, Any]:
     """Writes report.png, summary.json and the fit of the on-line copies; returns the summary."""
     from_table = bool(config.data or config.target)
-    cases: list[tuple[Criterion, int]] = [(config.criterion or "mse", config.copies)]
+    cases: list[tuple[SquaredError, int]] = [(config.criterion or "mse", config.copies)]
     if config.criterion is None and not from_table:
         cases = [("sse", config.copies), *cases, ("minibatch", config.copies), ("minibatch", 1)]
     problem = (

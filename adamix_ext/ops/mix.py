@@ -26,17 +26,17 @@ def mix(x: Tensor, index: Tensor, weights: Tensor, *, out: Tensor | None = None)
     if routing.needs_reference(x):
         return reference.mix(x, index, weights, out=out)
     if out is not None:
-        return routing.write_into(out, mix, _forward_into, x, index, weights)
+        return routing.write_into(out, mix, mix_into_kernel, x, index, weights)
     if needs_grad(x, weights):
         expect_no_uint8_gradient(x, "weights", weights)
         return _Mix.apply(x, index, weights)
-    return _forward(x, index, weights)
+    return mix_kernel(x, index, weights)
 
 
 class _Mix(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, index: Tensor, weights: Tensor) -> Tensor:
-        out = _forward(x, index, weights)
+        out = mix_kernel(x, index, weights)
         _, _, needs_grad_weights = ctx.needs_input_grad
         ctx.save_for_backward(x if needs_grad_weights else None, index, weights)
         ctx.x_layout = x.size(0), is_channels_last(x)
@@ -52,7 +52,7 @@ class _Mix(torch.autograd.Function):
                 lambda x, weights: reference.mix(x, index, weights), grad, x, weights
             )
         else:
-            backward = _MixBackward.apply if torch.is_grad_enabled() else _backward
+            backward = _MixBackward.apply if torch.is_grad_enabled() else mix_backward_kernel
             grad_x, grad_weights = backward(grad, x, index, weights, *ctx.x_layout, needs_grad_x)
         return grad_x if needs_grad_x else None, None, grad_weights if needs_grad_weights else None
 
@@ -73,7 +73,7 @@ class _MixBackward(torch.autograd.Function):
     ) -> Any:
         ctx.save_for_backward(grad, x, index, weights)
         ctx.x_layout, ctx.needs_grad_x = (sources, channels_last), needs_grad_x
-        return _backward(grad, x, index, weights, sources, channels_last, needs_grad_x)
+        return mix_backward_kernel(grad, x, index, weights, sources, channels_last, needs_grad_x)
 
     @staticmethod
     def backward(ctx: Any, along_x: Tensor, along_weights: Tensor) -> tuple[Tensor | None, ...]:
@@ -110,6 +110,6 @@ def _fake_backward(
     )
 
 
-_forward = routing.kernel("_mix", fake_forward)
-_forward_into = routing.kernel("_mix_into", lambda *_: None)
-_backward = routing.kernel("_mix_backward", _fake_backward)
+mix_kernel = routing.kernel("_mix", fake_forward)
+mix_into_kernel = routing.kernel("_mix_into", lambda *_: None)
+mix_backward_kernel = routing.kernel("_mix_backward", _fake_backward)

@@ -6,11 +6,13 @@ from typing import Any, NoReturn, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import increment_version
 from torch.compiler import is_dynamo_compiling
 
 from adamix_ext import binaries, private_torch
 from adamix_ext.backends import has_kernels
 from adamix_ext.ops.kernel_errors import raise_documented_error
+from adamix_ext.private_torch import forward_ad_is_active, functorch_is_active
 from adamix_ext.reference.checks import expect_one_device
 from adamix_ext.reference.mix import written_into
 from adamix_ext.tracing import in_function_transform, needs_grad
@@ -18,6 +20,7 @@ from adamix_ext.tracing import in_function_transform, needs_grad
 P = ParamSpec("P")
 R = TypeVar("R")
 
+_CPU = torch.device("cpu")
 _library = torch.library.Library("adamix", "FRAGMENT")
 
 
@@ -34,6 +37,7 @@ def kernel(name: str, fake: Callable[..., Any], main: str | None = None) -> Call
     if not binaries.BUILT:
         return _no_kernel
     op = getattr(torch.ops.adamix, name).default
+    run = private_torch.unwrapped(op)
 
     def checked_fake(*arguments: Any) -> Any:
         names = [_NAMES.get(name, name) for name in private_torch.argument_names(op)]
@@ -42,7 +46,7 @@ def kernel(name: str, fake: Callable[..., Any], main: str | None = None) -> Call
 
     def call(*arguments: Any) -> Any:
         try:
-            return op(*arguments)
+            return run(*arguments)
         except RuntimeError as error:
             raise_documented_error(error)
             raise
@@ -67,6 +71,7 @@ def public_op(*schemas: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
             _library.impl(name, function, "CompositeImplicitAutograd")
             _library.impl(name, function, "FuncTorchBatchedDecomposition")
         op = getattr(torch.ops.adamix, function.__name__)
+        private_torch.dispatch_in_python(op)
 
         @functools.wraps(function)
         def call(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -83,7 +88,9 @@ def needs_reference(main: Tensor) -> bool:
 
     Ask this first: a dual tensor doesn't require grad, so the bare kernel would drop its tangent.
     """
-    return not (isinstance(main, Tensor) and has_kernels(main.device)) or in_function_transform()
+    if not isinstance(main, Tensor) or not has_kernels(_CPU if main.is_cpu else main.device):
+        return True
+    return functorch_is_active() or forward_ad_is_active()
 
 
 def backward_is_differentiated() -> bool:
@@ -105,5 +112,5 @@ def write_into(
     if needs_grad(out, *inputs) or torch.compiler.is_compiling():
         return written_into(out, functional(*inputs))
     into(*inputs, out)
-    torch.autograd.graph.increment_version(out)
+    increment_version(out)
     return out

@@ -26,6 +26,7 @@ def sample_plan(
 
     Column 0 is each row itself and every other column is a permutation, with no row twice in a mix
     where n >= fold. The weights are Dirichlet(alpha), which is Beta(alpha, alpha) for fold 2.
+    An alpha of math.inf makes them even.
 
     Args:
         key: one int64, whose device the plan takes; drawn on the default device if None.
@@ -36,7 +37,7 @@ def sample_plan(
     """
     key = with_stand_in(new_key(), None) if key is None else key
     if not routing.needs_reference(key):
-        return _plan(n, fold, alpha, key, per_sample, prob, prob_scale)
+        return sample_plan_kernel(n, fold, alpha, key, per_sample, prob, prob_scale)
     return reference.sample_plan(
         n, fold, alpha, key, per_sample=per_sample, prob=prob, prob_scale=prob_scale
     )
@@ -93,5 +94,5 @@ def _fake_cutmix_plan(
     return *_fake_plan(n, 2, alpha, key), key.new_empty(n, 2 * cut_axes, dtype=torch.int32)
 
 
-_plan = routing.kernel("_sample_plan", _fake_plan)
+sample_plan_kernel = routing.kernel("_sample_plan", _fake_plan)
 _cutmix_plan = routing.kernel("_sample_cutmix_plan", _fake_cutmix_plan)

@@ -34,7 +34,7 @@ def soft_labels(
     options = num_classes, smoothing, ignore_index
     if routing.needs_reference(weights):
         return reference.soft_labels(labels, index, weights, *options, boxes)
-    run = _SoftLabels.apply if needs_grad(weights) else _forward
+    run = _SoftLabels.apply if needs_grad(weights) else soft_labels_kernel
     return run(labels, index, weights, boxes, *options)
 
 
@@ -50,7 +50,7 @@ class _SoftLabels(torch.autograd.Function):
     ) -> Tensor:
         ctx.save_for_backward(labels, index, weights, boxes)
         ctx.options = options
-        return _forward(labels, index, weights, boxes, *options)
+        return soft_labels_kernel(labels, index, weights, boxes, *options)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -91,5 +91,5 @@ def _fake_backward(grad: Tensor, labels: Tensor, index: Tensor, *_: Any) -> Tens
     return fake_grad_weights(grad, labels, index)
 
 
-_forward = routing.kernel("_soft_labels", _fake_forward, main="weights")
+soft_labels_kernel = routing.kernel("_soft_labels", _fake_forward, main="weights")
 _backward = routing.kernel("_soft_labels_backward", _fake_backward)

@@ -7,6 +7,7 @@ from adamix_ext.reference.cutmix import cutmix
 from adamix_ext.reference.fold_weights import fold_weights
 from adamix_ext.reference.load_batch import load_batch
 from adamix_ext.reference.mix import mix
+from adamix_ext.reference.mix_binary_cross_entropy import mix_binary_cross_entropy
 from adamix_ext.reference.mix_cross_entropy import mix_cross_entropy
 from adamix_ext.reference.noisy_copies import noisy_copies
 from adamix_ext.reference.sample_gamma import sample_gamma
@@ -19,6 +20,7 @@ __all__ = [
     "fold_weights",
     "load_batch",
     "mix",
+    "mix_binary_cross_entropy",
     "mix_cross_entropy",
     "noisy_copies",
     "sample_cutmix_plan",

@@ -22,15 +22,12 @@ def mix_cross_entropy(
     class_weight: Tensor | None = None,
     boxes: Tensor | None = None,
 ) -> Tensor:
-    checks.expect_choice("reduction", reduction, REDUCTIONS[:3])
-    expect_logits(logits)
-    checks.expect_one_device(
-        {"logits": logits, "labels": labels, "class_weight": class_weight}.items()
+    expect_labelled_logits(
+        logits, labels, index, weights, smoothing, ignore_index, reduction, boxes
     )
     classes = logits.size(1)
-    expect_targets(labels, index, weights, boxes, classes, smoothing, ignore_index)
-    checks.expect_shape("logits", logits, (index.size(0), classes, *labels.shape[1:]))
     if class_weight is not None:
+        checks.expect_one_device({"logits": logits, "class_weight": class_weight}.items())
         checks.expect_dtype("class_weight", class_weight, checks.FLOATING)
         shape = logits.shape[:2] if class_weight.dim() == 2 else (classes,)
         checks.expect_shape("class_weight", class_weight, shape)
@@ -45,3 +42,20 @@ def mix_cross_entropy(
     if reduction != "mean" or not smoothing:
         return soft_cross_entropy(logits, mass(smoothing), reduction)
     return divided(soft_cross_entropy(logits, mass(smoothing), "sum"), mass(0).sum())
+
+
+def expect_labelled_logits(
+    logits: Tensor,
+    labels: Tensor,
+    index: Tensor,
+    weights: Tensor,
+    smoothing: float,
+    ignore_index: int,
+    reduction: str,
+    boxes: Tensor | None,
+) -> None:
+    checks.expect_choice("reduction", reduction, REDUCTIONS[:3])
+    expect_logits(logits)
+    checks.expect_one_device({"logits": logits, "labels": labels}.items())
+    expect_targets(labels, index, weights, boxes, logits.size(1), smoothing, ignore_index)
+    checks.expect_shape("logits", logits, (index.size(0), logits.size(1), *labels.shape[1:]))

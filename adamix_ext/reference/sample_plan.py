@@ -1,4 +1,3 @@
-import math
 from collections.abc import Sequence
 
 import torch
@@ -93,8 +92,8 @@ def _boxes(
 
 def _concentration(name: str, alpha: float) -> float:
     """Beyond these bounds the weights no longer change in float32."""
-    if not 0 < alpha < math.inf:
-        checks.fail(f"{name} must be finite and above 0, got {alpha}")
+    if not alpha > 0:
+        checks.fail(f"{name} must be above 0, got {alpha}")
     return min(max(alpha, 1e-30), 1e30)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from adamix_ext.nn.tap import untapped_key
+from adamix_ext.migrations import current_key
 from adamix_ext.runs.tensor_files import blaming, load_tensors, save_tensors
 
 History = list[dict[str, float]]
@@ -53,7 +53,7 @@ class Checkpoint:
         known = set(model.state_dict())
         for key, value in self.tensors.items():
             owner, name, *slot = key.split("/")
-            name = untapped_key(name, known)  # format 1 names AdaMixUp's last layer otherwise
+            name = current_key(name, known)
             if owner == "model":
                 weights[name] = value
             else:

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from adamix_ext.runs.options import AUTOMATIC, option
-from adamix_ext.train.methods import METHODS
 from adamix_ext.train.models import MODELS
+
+METHOD_NAMES = "adamixup", "adamixup+", "mixup", "mixup+", "cutmix", "noisy", "none"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,7 +19,7 @@ class Config:
         "or digits, mnist, fashion, svhn, cifar10 or cifar100.",
     )
     target: str = option("", "The column of a table that holds the classes.")
-    method: str = option("adamixup", "The augmentation.", choices=METHODS)
+    method: str = option("adamixup", "The augmentation.", choices=METHOD_NAMES)
     model: str = option(AUTOMATIC, f"{', '.join(MODELS)}, or a pretrained timm/NAME.")
     epochs: int = option(AUTOMATIC, "Passes over the training data.", 1)
     equal_cost: bool = option(

@@ -34,7 +34,7 @@ class Step:
         self.batches, self.device = batches, world.device
         self.bfloat16 = config.precision == "bfloat16"
         self.optimizer = new_optimizer(config, method, self.device)
-        self.totals = torch.zeros(len(method.figure_names), device=self.device)
+        self.totals = torch.zeros(len(method.metric_names), device=self.device)
         self.idle = {
             objective: method.idle_parameters(objective) for objective in method.objectives
         }
@@ -53,16 +53,16 @@ class Step:
         for objective, idle in self.idle.items():
             self.optimizer.zero_grad()
             with _autocast(self.device, self.bfloat16):
-                loss, figures = self.forward(x, y, rows, objective)
+                loss, metrics = self.forward(x, y, rows, objective)
             loss.backward()
             for parameter in idle:
                 parameter.grad = None
             self.optimizer.step()
-            self.totals += figures
+            self.totals += metrics
 
 
 class Evaluation(NamedTuple):
-    figures: dict[str, float]  # errors in %, and the log loss
+    metrics: dict[str, float]  # errors in %, and the log loss
     predicted: Tensor
 
 
@@ -118,7 +118,7 @@ class Trainer:
         return self.config.lr * (1 + math.cos(math.pi * progress)) / 2
 
     def train_epoch(self, epoch: int, after_step: Callable[[], None]) -> dict[str, float]:
-        """Returns the mean figures. Its draws follow from the seed and `epoch`, so runs resume."""
+        """Returns the mean metrics. Its draws follow from the seed and `epoch`, so runs resume."""
         world, train, first = self.world, self.batches["train"], epoch * self.steps_per_epoch
         steps = min(self.steps_per_epoch, self.steps - first)
         torch.manual_seed(_seed(self.config.seed, epoch))
@@ -142,7 +142,7 @@ class Trainer:
                 f"the loss or the weights turned NaN or infinite in epoch {epoch + 1}; try a lower "
                 "--lr. Any earlier checkpoint is intact"
             )
-        return dict(zip(self.method.figure_names, means.tolist(), strict=True))
+        return dict(zip(self.method.metric_names, means.tolist(), strict=True))
 
     @torch.no_grad()
     def evaluate(self, name: str, as_saved: bool = False) -> Evaluation:
@@ -161,10 +161,10 @@ class Trainer:
             loss = F.cross_entropy(logits, y, reduction="sum")
             sums += torch.stack(((predicted[rows] != y).sum(), beyond_five.sum(), loss))
         wrong, wrong_five, loss_sum = self.world.sum(sums).tolist()
-        figures = {"error": 100 * wrong / len(batches), "log_loss": loss_sum / len(batches)}
+        metrics = {"error": 100 * wrong / len(batches), "log_loss": loss_sum / len(batches)}
         if classes > 5:
-            figures["top5_error"] = 100 * wrong_five / len(batches)
-        named = {f"{name}_{figure}": value for figure, value in figures.items()}
+            metrics["top5_error"] = 100 * wrong_five / len(batches)
+        named = {f"{name}_{metric}": value for metric, value in metrics.items()}
         return Evaluation(named, self.world.sum(predicted).cpu())
 
     def _new_model(self, resumed: bool) -> nn.Module:

@@ -1,21 +1,27 @@
-"""The methods. Each is a module that takes a batch, and gives its loss and its figures."""
+"""The methods. Each is a module that takes a batch, and gives its loss and its metrics."""
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from adamix_ext.errors import UserError
-from adamix_ext.nn import AdaMixUp, MixCrossEntropyLoss, MixUp, NoisyCopies, Plan, mixed_accuracy
-from adamix_ext.nn.cuts import cut_or_blend
+from adamix_ext.nn import (
+    AdaMixUp,
+    MixCrossEntropyLoss,
+    Mixer,
+    MixUp,
+    NoisyCopies,
+    Plan,
+    mixed_accuracy,
+)
+from adamix_ext.nn.cut_or_blend import CutOrBlend
+from adamix_ext.nn.hooks import mix_features
 from adamix_ext.nn.layers import head_names
-from adamix_ext.private_torch import hooked
+from adamix_ext.train.config import Config
 from adamix_ext.train.models import Architecture
-
-if TYPE_CHECKING:
-    from adamix_ext.train.config import Config
 
 
 class Method(nn.Module):
@@ -25,26 +31,26 @@ class Method(nn.Module):
     recipe: ClassVar[Mapping[str, Any]] = {}  # its own defaults
     learns_mixes = False  # by a gradient that goes through the whole model, even a frozen one
 
-    def __init__(self, config: "Config", model: nn.Module, architecture: Architecture) -> None:
+    def __init__(self, config: Config, model: nn.Module, architecture: Architecture) -> None:
         super().__init__()
         self.network, self.criterion = model, MixCrossEntropyLoss(smoothing=config.smoothing)
         self.noisy = NoisyCopies(
             config.copies, config.noise_std, online=not config.offline, seed=config.seed
         )
         self.objectives = ["joint"]  # the steps that each batch takes
-        self.figure_names = ["loss", "train_error"]
+        self.metric_names = ["loss", "train_error"]
 
     @classmethod
-    def check(cls, config: "Config") -> None:
+    def check(cls, config: Config) -> None:
         """Refuses options that don't go together."""
 
     @classmethod
-    def rows_for_each(cls, config: "Config") -> int:
+    def rows_for_each(cls, config: Config) -> int:
         """How many rows go through the model at once, for each sample of a batch."""
         return config.copies + 1
 
     @classmethod
-    def describe(cls, config: "Config") -> str:
+    def describe(cls, config: Config) -> str:
         return "no mixing"
 
     @property
@@ -54,11 +60,11 @@ class Method(nn.Module):
     def forward(
         self, x: Tensor, y: Tensor, row_ids: Tensor, objective: str
     ) -> tuple[Tensor, Tensor]:
-        """The loss, and the values of `figure_names`."""
+        """The loss, and the values of `metric_names`."""
         if self.noisy.copies:
             x, y = self.noisy(x, y, row_ids=row_ids)
-        loss, figures = self.loss(x, y, objective)
-        return loss, torch.cat([figure.detach().reshape(-1) for figure in figures])
+        loss, metrics = self.loss(x, y, objective)
+        return loss, torch.cat([metric.detach().reshape(-1) for metric in metrics])
 
     def loss(self, x: Tensor, y: Tensor, objective: Any) -> tuple[Tensor, list[Tensor]]:
         return self._scored(self.network(x), y, None)
@@ -66,7 +72,7 @@ class Method(nn.Module):
     def set_prob(self, prob: float) -> None:
         """The chance that a sample is mixed, which no graph has to be captured again for."""
         for module in self.modules():
-            if isinstance(module, MixUp | AdaMixUp):
+            if isinstance(module, Mixer):
                 module.prob = prob
 
     def idle_parameters(self, objective: Any) -> list[nn.Parameter]:
@@ -80,7 +86,7 @@ class Method(nn.Module):
         return {}
 
     def panels(self) -> dict[str, dict[str, str]]:
-        """For the report: by a panel's title, the figure that each of its lines shows."""
+        """For the report: by a panel's title, the metric that each of its lines shows."""
         return {"loss": {"training": "loss"}}
 
     def _scored(self, logits: Tensor, y: Tensor, plan: Plan | None) -> tuple[Tensor, list[Tensor]]:
@@ -92,7 +98,7 @@ class NoisyMethod(Method):
     recipe: ClassVar = {"copies": 1}
 
     @classmethod
-    def check(cls, config: "Config") -> None:
+    def check(cls, config: Config) -> None:
         if not config.copies:
             raise UserError("method noisy needs copies of at least 1, got 0")
 
@@ -100,32 +106,28 @@ class NoisyMethod(Method):
 class MixUpMethod(Method):
     options: ClassVar[tuple[str, ...]] = "fold", "alpha", "hidden", "fade", "cut_share"
 
-    def __init__(self, config: "Config", model: nn.Module, architecture: Architecture) -> None:
+    def __init__(self, config: Config, model: nn.Module, architecture: Architecture) -> None:
         super().__init__(config, model, architecture)
-        self.blender = MixUp(alpha=config.alpha, fold=config.fold)
-        self.cutter, self.cut_share = MixUp(alpha=0, cutmix_alpha=config.alpha), config.cut_share
+        self.mixer: Mixer = MixUp(alpha=config.alpha, fold=config.fold)
+        if config.cut_share == 1:
+            self.mixer = MixUp(alpha=0, cutmix_alpha=config.alpha, cut_axes=2)
+        elif config.cut_share:
+            self.mixer = CutOrBlend(self.mixer, config.alpha, config.cut_share, cut_axes=2)
         self.hidden_head = head_names(model)[0] if config.hidden else None
 
     @classmethod
-    def describe(cls, config: "Config") -> str:
+    def describe(cls, config: Config) -> str:
         return f"MixUp of {_what_is_mixed(config)}, α = {config.alpha:g}{_extras(config)}"
 
-    def draw(self, x: Tensor) -> Plan:
-        if self.cut_share in (0, 1):
-            return (self.cutter if self.cut_share else self.blender).sample(x)
-        return cut_or_blend(self.cut_share, self.cutter.sample(x), self.blender.sample(x))[0]
-
     def loss(self, x: Tensor, y: Tensor, objective: Any) -> tuple[Tensor, list[Tensor]]:
-        plan = self.draw(x)
+        plan = self.mixer.sample(x)
         if self.hidden_head is None:
             return self._scored(self.network(plan.apply(x)), y, plan)
-        head = self.network.get_submodule(self.hidden_head)
-        with hooked(head, lambda _, inputs: plan.apply(inputs[0]), before=True):
-            logits = self.network(x)
-        return self._scored(logits, y, plan)
+        changes: Any = {self.hidden_head: plan.blend().apply}
+        return self._scored(mix_features(self.network, x, changes, x.size(0), before=True), y, plan)
 
     def example_plan(self, x: Tensor) -> Plan | None:
-        return None if self.hidden_head else self.train().draw(x)
+        return None if self.hidden_head else self.mixer.train().sample(x)
 
 
 class CutMixMethod(MixUpMethod):
@@ -133,13 +135,13 @@ class CutMixMethod(MixUpMethod):
     recipe: ClassVar = {"cut_share": 1.0}
 
     @classmethod
-    def check(cls, config: "Config") -> None:
+    def check(cls, config: Config) -> None:
         if config.cut_share != 1:
             raise UserError("method cutmix needs images of at least 4×4; try mixup+")
 
     @classmethod
-    def describe(cls, config: "Config") -> str:
-        return f"CutMix, α = {config.alpha:g}" + ", fading out" * config.fade
+    def describe(cls, config: Config) -> str:
+        return f"CutMix, α = {config.alpha:g}{', fading out' if config.fade else ''}"
 
 
 class MixUpPlus(MixUpMethod):
@@ -160,7 +162,7 @@ class AdaMixUpMethod(Method):
     _LOSSES = "clean_loss", "mixed_loss", "intrusion_loss"
     _REGION: ClassVar = {"alpha": "α", "delta": "Δ", "gamma": "γ"}
 
-    def __init__(self, config: "Config", model: nn.Module, architecture: Architecture) -> None:
+    def __init__(self, config: Config, model: nn.Module, architecture: Architecture) -> None:
         super().__init__(config, model, architecture)
         policy = None
         # On the hidden layer's vectors there is no second model to copy.
@@ -178,23 +180,24 @@ class AdaMixUpMethod(Method):
             clean_share=config.clean_share,
             cutmix_alpha=float(config.cut_share > 0),
             switch_prob=config.cut_share,
+            cut_axes=2,
         )
         self.objectives = ["class", "intrusion"] if config.alternate else ["joint"]
         self.folds = range(2, config.fold + 1)
-        self.figure_names += self._LOSSES
-        self.figure_names += [f"{name}_{fold}" for name in self._REGION for fold in self.folds]
+        self.metric_names += self._LOSSES
+        self.metric_names += [f"{name}_{fold}" for name in self._REGION for fold in self.folds]
 
     @classmethod
-    def check(cls, config: "Config") -> None:
+    def check(cls, config: Config) -> None:
         if config.alternate and not config.intrusion_weight:
             raise UserError("alternating steps need the discriminator, but intrusion_weight is 0")
 
     @classmethod
-    def rows_for_each(cls, config: "Config") -> int:
+    def rows_for_each(cls, config: Config) -> int:
         return super().rows_for_each(config) * (1 if config.hidden or cls.one_pass else config.fold)
 
     @classmethod
-    def describe(cls, config: "Config") -> str:
+    def describe(cls, config: Config) -> str:
         name = "AdaMixUp in one pass" if cls.one_pass else "AdaMixUp"
         weight = f"intrusion weight {config.intrusion_weight:g}"
         return f"{name} of {_what_is_mixed(config)}, {weight}{_extras(config)}"
@@ -215,7 +218,7 @@ class AdaMixUpMethod(Method):
         return list(self.network.idle_parameters(objective))
 
     def example_plan(self, x: Tensor) -> Plan | None:
-        return None if self.network.hidden else self.network.draw(x).plans[-1]
+        return None if self.network.hidden else self.network.mixer.train().sample(x)
 
     def summary(self, last_epoch: Mapping[str, float]) -> dict[str, Any]:
         result: dict[str, Any] = {name: last_epoch[name] for name in self._LOSSES}
@@ -238,6 +241,7 @@ class AdaMixUpPlus(AdaMixUpMethod):
     one_pass = True
 
 
+# By the names of Config.method.
 METHODS: dict[str, type[Method]] = {
     "adamixup": AdaMixUpMethod,
     "adamixup+": AdaMixUpPlus,
@@ -256,10 +260,10 @@ def _error(logits: Tensor, y: Tensor, plan: Plan | None) -> Tensor:
     return 100 * (1 - mixed_accuracy(logits, y, plan))
 
 
-def _what_is_mixed(config: "Config") -> str:
-    return f"{config.fold} samples" + "' last features" * config.hidden
+def _what_is_mixed(config: Config) -> str:
+    return f"{config.fold} samples' last features" if config.hidden else f"{config.fold} samples"
 
 
-def _extras(config: "Config") -> str:
-    cuts = f", CutMix in {config.cut_share:.0%} of the batches" * bool(config.cut_share)
-    return cuts + ", fading out" * config.fade
+def _extras(config: Config) -> str:
+    cuts = f", CutMix in {config.cut_share:.0%} of the batches" if config.cut_share else ""
+    return f"{cuts}, fading out" if config.fade else cuts

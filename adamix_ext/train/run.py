@@ -152,7 +152,7 @@ def _epochs(
             row["train_seconds"] = time.perf_counter() - start
             if epoch % trainer.config.eval_every == 0 or epoch > epochs - scored_epochs(epochs):
                 for name in sorted(trainer.batches.keys() - {"train"}):
-                    row |= trainer.evaluate(name, as_saved=epoch == epochs).figures
+                    row |= trainer.evaluate(name, as_saved=epoch == epochs).metrics
                 status = f"epoch {epoch}/{epochs}  loss {row['loss']:.3f}  "
                 status += errors_in(row, trainer.batches)
                 progress.update(bar, description=status)

@@ -15,6 +15,7 @@
 namespace adamix {
 ADAMIX_FAST_UNIT(fast_exp2, "ex2")
 ADAMIX_FAST_UNIT(fast_log2, "lg2")
+ADAMIX_FAST_UNIT(fast_reciprocal, "rcp")
 ADAMIX_FAST_UNIT(fast_sqrt, "sqrt")
 }  // namespace adamix
 

@@ -5,6 +5,7 @@
 #include "common/fold_weights.h"
 #include "common/load_batch.h"
 #include "common/mix.h"
+#include "common/mix_binary_cross_entropy.h"
 #include "common/mix_cross_entropy.h"
 #include "common/noisy_copies.h"
 #include "common/sample_gamma.h"
@@ -12,22 +13,24 @@
 #include "common/soft_labels.h"
 
 // Every kernel, with the struct that holds its arguments.
-#define ADAMIX_KERNELS(X)                                 \
-  X(mix, MixArgs)                                         \
-  X(mix_backward, MixBackwardArgs)                        \
-  X(cutmix, CutMixArgs)                                   \
-  X(cutmix_backward, CutMixBackwardArgs)                  \
-  X(soft_labels, SoftLabelsArgs)                          \
-  X(soft_labels_backward, SoftLabelsBackwardArgs)         \
-  X(mix_cross_entropy, CrossEntropyArgs)                  \
-  X(mix_cross_entropy_backward, CrossEntropyBackwardArgs) \
-  X(noisy_copies, NoisyCopiesArgs)                        \
-  X(noisy_copies_backward, NoisyCopiesBackwardArgs)       \
-  X(sample_gamma, SampleGammaArgs)                        \
-  X(sample_gamma_backward, SampleGammaBackwardArgs)       \
-  X(fold_weights, FoldWeightsArgs)                        \
-  X(fold_weights_backward, FoldWeightsBackwardArgs)       \
-  X(sample_plan, SamplePlanArgs)                          \
+#define ADAMIX_KERNELS(X)                                              \
+  X(mix, MixArgs)                                                      \
+  X(mix_backward, MixBackwardArgs)                                     \
+  X(cutmix, CutMixArgs)                                                \
+  X(cutmix_backward, CutMixBackwardArgs)                               \
+  X(soft_labels, SoftLabelsArgs)                                       \
+  X(soft_labels_backward, SoftLabelsBackwardArgs)                      \
+  X(mix_cross_entropy, CrossEntropyArgs)                               \
+  X(mix_cross_entropy_backward, CrossEntropyBackwardArgs)              \
+  X(mix_binary_cross_entropy, BinaryCrossEntropyArgs)                  \
+  X(mix_binary_cross_entropy_backward, BinaryCrossEntropyBackwardArgs) \
+  X(noisy_copies, NoisyCopiesArgs)                                     \
+  X(noisy_copies_backward, NoisyCopiesBackwardArgs)                    \
+  X(sample_gamma, SampleGammaArgs)                                     \
+  X(sample_gamma_backward, SampleGammaBackwardArgs)                    \
+  X(fold_weights, FoldWeightsArgs)                                     \
+  X(fold_weights_backward, FoldWeightsBackwardArgs)                    \
+  X(sample_plan, SamplePlanArgs)                                       \
   X(load_batch, LoadBatchArgs)
 
 namespace adamix {

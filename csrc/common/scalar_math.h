@@ -39,6 +39,15 @@ struct ScalarMath {
     return exp(x);
   }
 
+  // For b in [1, 4]. A GPU's quotient is within two units in the last place.
+  template <class A>
+  static ADAMIX_SHARED A fast_divide(A a, A b) {
+#ifdef ADAMIX_FAST_UNITS
+    if constexpr (std::is_same_v<A, float>) return a * fast_reciprocal(b);
+#endif
+    return a / b;
+  }
+
   // sqrt(-2 log u), for u in (0, 1].
   static ADAMIX_SHARED F normal_radius(F u) {
 #ifdef ADAMIX_FAST_UNITS

@@ -16,6 +16,15 @@ ADAMIX_SHARED F weighted(F mass, F loss) {
   return mass == 0 ? F{} : mass * loss;
 }
 
+// A loss, and its share of the mean's denominator.
+struct Totals {
+  double loss, count;
+
+  ADAMIX_SHARED Totals operator+(Totals other) const {
+    return {loss + other.loss, count + other.count};
+  }
+};
+
 template <class F>
 struct RowSums {
   F max;
@@ -55,6 +64,14 @@ struct RowSums {
       }
     }
     if constexpr (!Weighted) total_weight += Count;
+  }
+
+  // Takes in the sums of other classes.
+  template <class Math>
+  ADAMIX_SHARED void merge(RowSums part) {
+    raise_max<Math>(Math::max(max, part.max));
+    part.template raise_max<Math>(max);
+    *this = *this + part;
   }
 
   // Both must have the same max.

@@ -75,13 +75,16 @@ struct RowTerms : Place {
   ADAMIX_SHARED A label_mass(int64_t j) const {
     return static_cast<A>(targets.label_share) * weight(j);
   }
-  ADAMIX_SHARED A floor_mass() const {
-    if (targets.floor_share == 0) return 0;
+  // Of the terms that aren't ignored.
+  ADAMIX_SHARED A mass() const {
     A total = 0;
     for (int64_t j = 0; j < count(); ++j) {
       if (label(j) != kIgnored) total += weight(j);
     }
-    return total * static_cast<A>(targets.floor_share);
+    return total;
+  }
+  ADAMIX_SHARED A floor_mass() const {
+    return targets.floor_share == 0 ? 0 : mass() * static_cast<A>(targets.floor_share);
   }
 };
 

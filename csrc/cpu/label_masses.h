@@ -22,8 +22,8 @@ class LabelMasses {
       : mass_(std::make_unique_for_overwrite<A[]>(targets.classes + 1)) {}
 
   // Calls visit(label, mass) for each term that is not ignored.
-  template <class Visit>
-  ADAMIX_SHARED void for_each(const TileRow<A>& terms, Visit visit) {
+  template <class Terms, class Visit>
+  ADAMIX_SHARED void for_each(const Terms& terms, Visit visit) {
     const int64_t fold = terms.count();
     A* mass = mass_.get() - kIgnored;
     for (int64_t j = 0; j < fold; ++j) mass[terms.label(j)] = 0;

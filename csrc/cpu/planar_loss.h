@@ -32,20 +32,33 @@ void planar_forward(const CrossEntropyArgs& args, const TileTerms<Acc<T>>& tile,
   using A = Acc<T>;
   using Sums = RowSums<Vec<T>>;
   const int64_t length = tile.length;
-  Sums sums[kTileRows / kLanes<T>];
-  std::fill_n(sums, ceil_div(length, kLanes<T>), Sums::template empty<A>());
-  for_each_class_batch<8>(args.targets.classes, [&](int64_t first, auto batch) {
-    constexpr int kCount = decltype(batch)::value;
-    for_each_vector<T>(length, [&](int64_t at, auto lanes) __attribute__((always_inline)) {
-      Vec<T> logits[kCount];
-      ADAMIX_UNROLL
-      for (int i = 0; i < kCount; ++i) logits[i] = planes.values(first + i, at, lanes);
-      Sums own = sums[at / kLanes<T>];
-      own.template add<VectorMath, kCount, Weighted>(
-          logits, [&](int i) { return weights.repeated(first + i, at, lanes); });
-      sums[at / kLanes<T>] = own;
-    });
-  });
+  const int64_t vectors = ceil_div(length, kLanes<T>), classes = args.targets.classes;
+  const auto add_classes = [&](Sums* to, int64_t begin, int64_t end) {
+    for_each_class_batch<8>(
+        end,
+        [&](int64_t first, auto batch) {
+          constexpr int kCount = decltype(batch)::value;
+          for_each_vector<T>(length, [&](int64_t at, auto lanes) __attribute__((always_inline)) {
+            Vec<T> logits[kCount];
+            ADAMIX_UNROLL
+            for (int i = 0; i < kCount; ++i) logits[i] = planes.values(first + i, at, lanes);
+            Sums own = to[at / kLanes<T>];
+            own.template add<VectorMath, kCount, Weighted>(
+                logits, [&](int i) { return weights.repeated(first + i, at, lanes); });
+            to[at / kLanes<T>] = own;
+          });
+        },
+        begin);
+  };
+  // In blocks of about the square root of their number, or a vocabulary's roundings would add up.
+  const int64_t block = larger<int64_t>(std::sqrt(classes) / 8, 16) * 8;
+  Sums sums[kTileRows / kLanes<T>], part[kTileRows / kLanes<T>];
+  for (int64_t first = 0; first < classes; first += block) {
+    Sums* to = first == 0 ? sums : part;
+    std::fill_n(to, vectors, Sums::template empty<A>());
+    add_classes(to, first, smaller(first + block, classes));
+    for (int64_t v = 0; first > 0 && v < vectors; ++v) sums[v].template merge<VectorMath>(part[v]);
+  }
   finish_tile<T>(args, tile, sums);
 }
 

@@ -84,6 +84,11 @@ struct VectorMath {
   }
 
   template <class V>
+  static ADAMIX_SHARED V fast_divide(V a, V b) {
+    return a / b;
+  }
+
+  template <class V>
   static ADAMIX_SHARED V max(V a, V b) {
     return larger(a, b);
   }

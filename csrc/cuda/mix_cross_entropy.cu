@@ -158,22 +158,11 @@ __global__ void __launch_bounds__(kBlock)
   if (row >= args.targets.rows()) return;
   auto sums = RowSums<Acc<T>>::empty();
   for (int64_t i = threadIdx.x; i < segments; i += blockDim.x) {
-    auto part = partials[row * segments + i];
-    sums.template raise_max<ScalarMath>(ScalarMath::max(sums.max, part.max));
-    part.template raise_max<ScalarMath>(sums.max);
-    sums = sums + part;
+    sums.template merge<ScalarMath>(partials[row * segments + i]);
   }
   sums = merge_lanes(sums);
   if (threadIdx.x == 0) finish_row<T>(args, args.targets.place(row), sums);
 }
-
-struct Totals {
-  double loss, count;
-
-  __device__ __forceinline__ Totals operator+(Totals other) const {
-    return {loss + other.loss, count + other.count};
-  }
-};
 
 template <class A>
 struct ReadRow {

@@ -28,14 +28,20 @@ struct Segments {
     const int lanes = power_of_two(ceil_div(length, 4 * kPackWidth<T>), kBlock);
     return {rows, length, lanes, kBlock * kPacksInFlight * kPackWidth<T>};
   }
-  static Segments of_single_threads(int64_t rows, int64_t length) { return {rows, length, 1, 32}; }
+  // A thread adds up few enough values for their roundings not to matter.
+  static Segments of_single_threads(int64_t rows, int64_t length) {
+    return {rows, length, 1, 32, 8};
+  }
 
   // A group takes `pass` columns at a time. A row stays whole where that soon comes to an end,
   // which saves a launch.
-  Segments(int64_t rows, int64_t row_length, int lanes, int64_t pass)
+  Segments(int64_t rows, int64_t row_length, int lanes, int64_t pass,
+           int64_t most_passes = INT32_MAX)
       : rows(rows), row_length(row_length), lanes(lanes) {
     const int64_t passes = larger<int64_t>(ceil_div(row_length, pass), 1);
-    const int64_t wanted = passes <= 8 ? 1 : ceil_div(kBusyThreads / lanes, rows);
+    const int64_t wanted =
+        passes <= 8 ? 1
+                    : larger(ceil_div(kBusyThreads / lanes, rows), ceil_div(passes, most_passes));
     width = smaller<int64_t>(ceil_div(passes, smaller<int64_t>(wanted, 4096)) * pass, 1 << 30);
     count = ceil_div(passes * pass, width);
   }

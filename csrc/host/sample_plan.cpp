@@ -7,7 +7,7 @@ namespace {
 
 // Beyond these bounds the weights no longer change in float32.
 float concentration(const char* name, double alpha) {
-  ADAMIX_CHECK(alpha > 0 && std::isfinite(alpha), name, " must be finite and above 0, got ", alpha);
+  ADAMIX_CHECK(alpha > 0, name, " must be above 0, got ", alpha);
   return static_cast<float>(smaller(larger(alpha, 1e-30), 1e30));
 }
 

@@ -28,6 +28,8 @@ inline float fast_log2(float x) {
   return off_by(exact, 0x1p-22 * (x >= 0.5f && x <= 2 ? 1 : std::abs(exact)), x);
 }
 
+inline float fast_reciprocal(float x) { return off_by(1 / double{x}, 0x1p-23 / x, x); }
+
 inline float fast_sqrt(float x) {
   const double exact = std::sqrt(double{x});
   return off_by(exact, 0x1p-23 * exact, x);

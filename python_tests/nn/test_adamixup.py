@@ -6,10 +6,11 @@ import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
 
-import adamix_ext.nn.adamixup
+import adamix_ext.nn.learned_mixer
 import adamix_ext.nn.loss
+import adamix_ext.nn.plan
 from adamix_ext import reference
-from adamix_ext.nn import AdaMixUp, MixUp, NoisyCopies
+from adamix_ext.nn import AdaMixUp, MixUp, NoisyCopies, layers, probe
 
 library = pytest.importorskip
 
@@ -29,21 +30,23 @@ def test_loss_and_gradients_are_the_papers_with_detached_labels(device, fold):
     torch.manual_seed(1)
     loss = ada(x, y)
     torch.manual_seed(1)
-    mixes = ada.draw(x)
+    plans = ada.mixer.sample_folds(x).plans
 
     def terms(samples, target, outside):
         verdict = ada.discriminator(model[:-1](samples))
         intrusion = F.binary_cross_entropy_with_logits(verdict, torch.full_like(verdict, outside))
         return F.cross_entropy(model(samples), target) + intrusion
 
-    softs = [reference.soft_labels(y, plan.index, plan.weights.detach(), 3) for plan in mixes.plans]
-    mixed = sum(terms(*pair, 1.0) for pair in zip(mixes.samples, softs, strict=True)) / (fold - 1)
+    softs = [reference.soft_labels(y, plan.index, plan.weights.detach(), 3) for plan in plans]
+    mixed = sum(
+        terms(*pair, 1.0) for pair in zip([plan.apply(x) for plan in plans], softs, strict=True)
+    ) / (fold - 1)
     expected = (terms(x, y, 0.0) + mixed) / 2
     assert_close(loss, expected)
     assert_close(
         *(torch.autograd.grad(value, list(ada.parameters())) for value in (loss, expected))
     )
-    assert [plan.index.size(1) for plan in mixes.plans] == list(range(2, fold + 1))
+    assert [plan.index.size(1) for plan in plans] == list(range(2, fold + 1))
     assert ada.stats.alpha.tolist() == pytest.approx([1 / 3] * (fold - 1), abs=0.01)
     assert ada.stats.delta.tolist() == pytest.approx([1 / 3] * (fold - 1), abs=0.01)
 
@@ -149,7 +152,8 @@ def test_training_with_the_kernels_follows_training_with_the_references(device, 
 
     with_kernels = curve()
     for name in "mix", "fold_weights", "sample_gamma":
-        monkeypatch.setattr(adamix_ext.nn.adamixup, name, getattr(reference, name))
+        monkeypatch.setattr(adamix_ext.nn.learned_mixer, name, getattr(reference, name))
+    monkeypatch.setattr(adamix_ext.nn.plan, "mix", reference.mix)
     monkeypatch.setattr(adamix_ext.nn.loss, "mix_cross_entropy", reference.mix_cross_entropy)
     assert_close(with_kernels, curve(), rtol=1e-3, atol=1e-4)
     assert with_kernels[-1, 0] < with_kernels[0, 0] / 3
@@ -186,7 +190,7 @@ def test_a_model_may_read_its_heads_weight(calls, hidden):
 
 
 def test_hidden_mixing_needs_one_head_that_is_called():
-    with pytest.raises(ValueError, match="must call its last layer once"):
+    with pytest.raises(ValueError, match=r"must call each of \['fc'\] once"):
         AdaMixUp(CosineHead(False), hidden=True)(torch.randn(6, 4), torch.arange(6) % 3)
     distilled = library("timm").create_model("deit_tiny_distilled_patch16_224", depth=1)
     with pytest.raises(ValueError, match="needs one Linear last layer"):
@@ -249,3 +253,33 @@ def test_the_default_policy_suits_any_model(make, shape, example):
     ada = AdaMixUp(make(), example=x if example else None)
     ada(x, torch.arange(6) % 3).backward()
     assert all(parameter.grad.any() for parameter in ada.policy.parameters())
+
+
+class HeadFirst(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.fc, self.trunk = nn.Linear(6, 3), nn.Linear(4, 6)
+
+    def forward(self, x):
+        return self.fc(self.trunk(x).tanh())
+
+
+def test_a_head_that_is_not_registered_last_is_named_or_shown():
+    x, y = torch.randn(6, 4), torch.arange(6) % 3
+    with pytest.raises(ValueError, match=r"'trunk' was taken .* head='fc'"):
+        AdaMixUp(HeadFirst())(x, y)
+    for ada in AdaMixUp(HeadFirst(), head="fc"), AdaMixUp(HeadFirst(), example=x):
+        ada(x, y).backward()
+        assert ada.discriminator.in_features == 6
+        assert set(ada.idle_parameters("intrusion")) == set(ada.model.fc.parameters())
+    with pytest.raises(ValueError, match=r"head must name .* got 'classifier'"):
+        AdaMixUp(HeadFirst(), head="classifier")
+
+
+@pytest.mark.parametrize("name", ["levit_128s", "repvit_m0_9", "crossvit_tiny_240"])
+def test_every_output_layer_of_a_timm_model_is_found(name):
+    model = library("timm").create_model(name, num_classes=5)
+    x = torch.randn(2, *model.pretrained_cfg["input_size"])
+    found = probe.output_layers(model, x, {}, every_output=False)
+    assert len(found) == 2
+    assert sorted(layers.head_names(model)) == sorted(found)

@@ -7,7 +7,7 @@ from torch import nn
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
-from adamix_ext.nn import ManifoldMixUp
+from adamix_ext.nn import ManifoldMixUp, MixUp
 
 
 class Probe(nn.Module):
@@ -95,3 +95,85 @@ def test_no_value_is_read_on_the_host():
     x, y = torch.zeros(5, 1, 4, 4, device="meta"), torch.arange(5, device="meta")
     ManifoldMixUp(model, ["0"], cutmix_alpha=1.0)(x, F.one_hot(y, 3)).backward()
     assert model[0].weight.grad.is_meta
+
+
+class Residual(nn.Module):
+    def __init__(self, first):
+        super().__init__()
+        self.first, self.branch, self.after = first, nn.Linear(4, 4), nn.Linear(4, 3)
+
+    def forward(self, x):
+        x = self.first(x)
+        return self.after(x + self.branch(x)).flatten(1)
+
+
+@pytest.mark.parametrize("tokens", [False, True])
+def test_a_layer_with_a_path_around_it_is_refused(tokens):
+    x = torch.arange(6)[:, None] if tokens else torch.randn(6, 4)
+    model = Residual(nn.Embedding(6, 4) if tokens else nn.Identity()).requires_grad_(False)
+    y = torch.arange(6) % 3
+    assert ManifoldMixUp(model, ["first", "after"])(x, y).isfinite()
+    with pytest.raises(ValueError, match=r"path around \['branch'\]"):
+        ManifoldMixUp(model, ["first", "branch"])(x, y)
+    with pytest.raises(ValueError, match="path around"):
+        ManifoldMixUp(model, ["branch"], example=x)
+
+
+def test_timms_checkpointing_is_named_and_its_advice_works():
+    model = pytest.importorskip("timm").create_model("test_resnet", num_classes=3)
+    model.set_grad_checkpointing()
+    x, y = torch.randn(4, 3, 32, 32), torch.arange(4) % 3
+    with pytest.raises(ValueError, match="checkpointing"):
+        ManifoldMixUp(model, ["layer1"])(x, y)
+    ManifoldMixUp(model, ["layer1.0"])(x, y).backward()
+
+
+class Moved(nn.Module):
+    def __init__(self, *axes):
+        super().__init__()
+        self.axes = axes
+
+    def forward(self, x):
+        return x.movedim(*self.axes)
+
+
+def cut_in(model, layers, x):
+    """The features that the last layer saw, and the plan that the labels followed."""
+    cutmix = MixUp(alpha=0, cutmix_alpha=1.0)
+    criterion = lambda output, _: output.sum()  # noqa: E731
+    wrapper = ManifoldMixUp(model, layers, mixer=cutmix, mix_input=False, criterion=criterion)
+    wrapper(x, torch.zeros(len(x), 1))
+    return model[-1].seen, wrapper.plan
+
+
+def test_a_map_with_its_channels_last_is_cut_along_height_and_width():
+    model, x = nn.Sequential(nn.AvgPool2d(2), Moved(1, -1), Probe()), torch.randn(9, 20, 12, 16)
+    features, plan = cut_in(model, ["1"], x)
+    assert_close(features.movedim(-1, 1), plan.apply(model[0](x)))
+    cube = torch.randn(9, 6, 12, 12)
+    with pytest.raises(ValueError, match=r"unclear .* layers=\{'1': 2\}"):
+        cut_in(model, ["1"], cube)
+    features, plan = cut_in(model, {"1": (1, 2)}, cube)
+    assert_close(features.movedim(-1, 1), plan.apply(model[0](cube)))
+
+
+def test_labels_at_each_pixel_are_blended_where_the_features_are():
+    model = nn.Sequential(nn.Identity(), nn.Flatten(2), nn.Unflatten(2, (6, 5)))
+    masks = torch.randint(4, (8, 6, 5))
+    x = F.one_hot(masks).movedim(-1, 1).float()
+    error = lambda output, soft: (output - soft).abs().max()  # noqa: E731
+    wrapper = ManifoldMixUp(model, ["0", "1"], criterion=error, alpha=0, cutmix_alpha=1.0)
+    assert max(wrapper(x, masks) for _ in range(30)) < 1e-6
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"mixer": MixUp(inplace=True)}, "can't mix in place"),
+        ({"mixer": MixUp(), "alpha": 2.0}, "give alpha to the mixer itself"),
+        ({"mixer": nn.Identity()}, "must be an adamix_ext.nn.Mixer"),
+    ],
+)
+def test_a_mixer_that_cannot_work_is_refused(options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        ManifoldMixUp(nn.Sequential(nn.Tanh()), ["0"], **options)

@@ -195,3 +195,22 @@ def test_refused_labels_leave_an_in_place_input_whole():
     with pytest.raises(ValueError, match="got 9"):
         MixUp(4, inplace=True)({"x": x, "y": torch.tensor([0, 1, 2, 9])})
     assert torch.equal(x, before)
+
+
+@pytest.mark.parametrize("inplace", [False, True])
+@pytest.mark.parametrize(
+    "options", [{"fold": 3, "prob": 0.7}, {"cutmix_alpha": 0.5, "per_sample": False}], ids=str
+)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.uint8])
+def test_the_usual_call_equals_any_other(device, inplace, options, dtype):
+    mixup = MixUp(5, smoothing=0.1, ignore_index=4, inplace=inplace, **options)
+    x, y = (
+        (torch.rand(9, 2, 5, 6, device=device) * 255).to(dtype),
+        torch.arange(9, device=device) % 5,
+    )
+    results = []
+    for labels in y, y.int():
+        torch.manual_seed(1)
+        results.append(mixup(given := x.clone(), labels))
+        assert (results[-1][0] is given) == bool(given._version) == inplace
+    assert_close(*results, rtol=0, atol=0)

@@ -25,7 +25,7 @@ def test_loss_and_gradients_are_those_of_one_mixed_batch(device, fold):
     torch.manual_seed(1)
     loss = ada(x, y)
     torch.manual_seed(1)
-    (mixed,), (index, weights, *_) = ada.draw(x).samples, ada.plan
+    mixed, index, weights = ada.mixer.sample(x).apply(x), ada.plan.index, ada.plan.weights
     assert_close(mixed, reference.mix(x, index, weights))
     outside = (weights[:, 0] < 1).float()
     verdicts = ada.discriminator(model[:-1](mixed))[:, 0]
@@ -38,7 +38,7 @@ def test_loss_and_gradients_are_those_of_one_mixed_batch(device, fold):
 
 @pytest.mark.parametrize("hidden", [False, True])
 def test_a_quarter_stays_clean_and_the_rest_take_every_fold(hidden):
-    ada, rows = AdaMixUp(small_model(), fold=4, one_pass=True, hidden=hidden), []
+    ada, rows = AdaMixUp(small_model(), "3", fold=4, one_pass=True, hidden=hidden), []
     ada.model[-1].register_forward_hook(lambda _, inputs, output: rows.append(len(output)))
     ada(*batch(rows=4000))
     sources = (ada.plan.weights > 0).sum(1).bincount()[1:] / 4000
@@ -98,10 +98,18 @@ def test_it_compiles_to_one_graph_that_prob_does_not_change(device):
             with torch._dynamo.config.patch(error_on_recompile=True):
                 losses.append(run(*data))
         assert_close(*losses)
-    assert_close(ada.stats.mixed_loss, F.cross_entropy(ada.model(data[0]), data[1]))
+    assert_close(losses[0], F.cross_entropy(ada.model(data[0]), data[1]))
 
 
 @pytest.mark.parametrize("options", [{"one_pass": False}, {"fold": 3}, {"hidden": True}], ids=str)
 def test_cutmix_needs_one_pass_over_pairs_of_inputs(options):
     with pytest.raises(ValueError, match="cutmix_alpha must be 0"):
         AdaMixUp(small_model(), **{"one_pass": True, "cutmix_alpha": 1.0} | options)
+
+
+@pytest.mark.parametrize("options", [{}, {"fold": 3}, {"cutmix_alpha": 1.0}], ids=str)
+def test_at_prob_0_a_step_is_the_plain_one(options):
+    ada, (x, y) = AdaMixUp(model := small_model(), one_pass=True, prob=0, **options), batch()
+    losses = ada(x, y), F.cross_entropy(model(x), y)
+    assert_close(*losses)
+    assert_close(*(torch.autograd.grad(loss, list(model.parameters())) for loss in losses))

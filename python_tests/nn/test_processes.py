@@ -1,5 +1,6 @@
 """Threads, DataLoader workers and DDP ranks."""
 
+import copy
 from concurrent.futures import ThreadPoolExecutor
 
 import helpers as h
@@ -32,6 +33,33 @@ def test_workers_mix_in_collate_fn_and_never_repeat_each_other(start):
     for x, soft in batches:
         torch.testing.assert_close(x[:, -1], soft @ torch.arange(4.0))
     assert len(torch.stack([soft for _, soft in batches]).unique(dim=0)) == len(batches)
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_persistent_workers_follow_prob_and_eval(start):
+    samples, collate = [(torch.full((3,), float(label)), label) for label in range(4)], Collate()
+    options = {"multiprocessing_context": start, "persistent_workers": True}
+    loader = DataLoader(samples, 4, num_workers=1, collate_fn=collate, **options)
+    twin = copy.deepcopy(collate.mixup)
+    for prob, training in (1, True), (0, True), (1, False), (1, True):
+        collate.mixup.train(training).prob = prob
+        twin.train(not training).prob = 1 - prob
+        ((x, y),) = loader
+        assert torch.equal(x[:, 0], torch.arange(4.0)) == (not prob or not training)
+        assert y.is_floating_point() == training
+
+
+def switch_off(mixup):
+    mixup.eval().prob = 0
+
+
+def test_another_process_cannot_switch_the_original_off():
+    mixup = MixUp()
+    child = torch.multiprocessing.get_context("fork").Process(target=switch_off, args=(mixup,))
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+    assert (mixup.sample(torch.zeros(8)).weights[:, 0] < 1).all()
 
 
 def test_results_depend_on_neither_callers_nor_thread_count():

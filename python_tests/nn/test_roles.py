@@ -163,7 +163,7 @@ def test_boxes_scale_to_another_resolution():
     x = torch.stack((torch.zeros(1, 4, 2), torch.ones(1, 4, 2)))
     expected = [[0, 0], [1, 0], [1, 0], [1, 0]]
     assert plan.apply(x, scale_boxes=True)[0, 0].tolist() == expected
-    assert plan.targets(x[:, 0].long(), 2)[0, 1].tolist() == expected
+    assert plan.soft_labels(x[:, 0].long(), 2)[0, 1].tolist() == expected
     assert plan.scaled_to(x).weights.tolist() == [[5 / 8, 3 / 8], [1, 0]]
     assert (plan.apply(x)[0] == 0.75).all()
 

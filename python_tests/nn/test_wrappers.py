@@ -2,6 +2,8 @@
 
 import copy
 import io
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -235,15 +237,50 @@ def test_prob_survives_copies_and_casts():
     assert unmixed.float().mean().item() == pytest.approx(0.7, abs=0.015)
 
 
-def test_what_release_0_1_stored_gives_its_results():
-    stored = torch.load(Path(__file__).with_name("release_0_1") / "modules.pt", weights_only=False)
+def test_a_state_dict_of_release_0_1_gives_its_results():
+    stored = torch.load(Path(__file__).with_name("release_0_1") / "adamixup.pt")
     model = nn.Sequential(nn.Linear(2, 3), nn.Tanh(), nn.Linear(3, 2))
     fresh = nn.Sequential(AdaMixUp(model, intrusion_weight=1))
     assert "model.2.layer.weight" in stored["state"]
     fresh.load_state_dict({f"0.{key}": value for key, value in stored["state"].items()})
-    assert stored["modules"]["ada"].state_dict().keys() == fresh[0].state_dict().keys()
-    assert stored["modules"]["mixup"].prob == 0.5
-    stored["modules"]["mixup"].prob = 0.5
-    for name, module in *stored["modules"].items(), ("ada", fresh[0]):
-        torch.manual_seed(1)
-        assert_close(module(*stored["batch"]), stored["results"][name])
+    torch.manual_seed(1)
+    assert_close(fresh[0](*stored["batch"]), stored["loss"])
+
+
+@WRAPPERS
+def test_another_threads_call_is_not_mixed(wrap):
+    model, seen = mlp(), []
+
+    def call_elsewhere(_layer, _inputs):
+        if threading.current_thread() is threading.main_thread():
+            with ThreadPoolExecutor() as pool:
+                seen.append(pool.submit(model, X).result())
+
+    expected = model(X)
+    wrapper = wrap(model, **({"hidden": True} if wrap is AdaMixUp else {"mix_input": False}))
+    model[0].register_forward_pre_hook(call_elsewhere)
+    wrapper(X, IDS).backward()
+    assert seen
+    assert all(torch.equal(output, expected) for output in seen)
+
+
+@WRAPPERS
+def test_a_generator_and_the_last_logits(wrap):
+    model = mlp()
+    first = wrap(model, generator=torch.Generator().manual_seed(3))
+    second = copy.deepcopy(first)
+    assert first(X, IDS) == second(X, IDS)
+    assert torch.equal(first.logits, second.logits)
+    assert (first.logits.shape, first.logits.requires_grad) == ((6, 3), False)
+
+
+@WRAPPERS
+def test_the_first_calls_check_leaves_no_trace(wrap):
+    norm = nn.BatchNorm1d(8)
+    model = nn.Sequential(
+        nn.Linear(5, 8), norm, nn.ReLU(inplace=True), nn.Dropout(), nn.Linear(8, 3)
+    )
+    model[3].eval()
+    wrap(model)(X, IDS)
+    assert norm.num_batches_tracked == 1
+    assert [layer.training for layer in model] == [True, True, True, False, True]

@@ -72,6 +72,15 @@ def valid_call(choose):
             choose(["sum", "none"]),
             torch.rand(c),
         ),
+        "mix_binary_cross_entropy": lambda: (
+            data(b, c),
+            labels,
+            *plan,
+            smoothing,
+            0,
+            choose(["mean", "sum"]),
+            torch.rand(c),
+        ),
         "noisy_copies": lambda: (
             data(n, *row),
             k - 1,

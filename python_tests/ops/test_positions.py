@@ -132,3 +132,14 @@ def test_ignored_positions_may_have_any_logits(backend, arrangement, padding, op
     ):
         assert_close(loss, expected)
         assert_close(*(torch.autograd.grad(y, logits, retain_graph=True) for y in (loss, expected)))
+
+
+@pytest.mark.parametrize("smooth", [False, True], ids=["peaked", "even"])
+def test_many_classes_in_planes_are_as_accurate_as_pytorch(backend, smooth):
+    if not ax.backends.has_kernels(torch.device(backend)):
+        pytest.skip("the reference is PyTorch, whose error here is 4e-6")
+    logits = torch.randn(2, 50_000, 5, device=backend) * 3
+    target = torch.full_like(logits, 1 / 50_000) if smooth else torch.randn_like(logits).softmax(1)
+    exact = F.cross_entropy(logits.double(), target.double(), reduction="none")
+    got = ax.soft_cross_entropy(logits, target, "none")
+    assert ((got - exact) / exact).abs().max() < 2e-6

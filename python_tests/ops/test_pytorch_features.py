@@ -39,6 +39,16 @@ def all_arguments(device, rows=5, dtype=torch.float64, positions=False):
             "mean",
             leaf(4).detach(),
         ),
+        "mix_binary_cross_entropy": (
+            leaf(rows, 4),
+            labels,
+            index,
+            leaf(rows, 2).detach(),
+            0.1,
+            3,
+            "mean",
+            leaf(4).detach(),
+        ),
         "soft_cross_entropy": (leaf(rows, 4, 3), leaf(rows, 4, 3).detach()),
         "noisy_copies": (leaf(rows, 2, 2, 3, layout="channels_last"), 2, leaf(2, 1, 1), key),
         "sample_gamma": (leaf(rows, 3), key),
@@ -52,9 +62,20 @@ def all_arguments(device, rows=5, dtype=torch.float64, positions=False):
     masks = torch.randint(4, (rows, 2, 3), device=device)
     labelled = masks, index, leaf(rows, 2)
     return arguments | {
-        "cutmix": (leaf(rows, 3, 4), index, leaf(rows, 2).detach(), boxes[:, 1::2]),
+        "cutmix": (leaf(rows, 3, 4), index, leaf(rows, 2), boxes[:, 1::2]),
         "soft_labels": (*labelled, 4, 0.1, 3, boxes),
         "mix_cross_entropy": (leaf(rows, 4, 2, 3), *labelled, 0.1, 3, "mean", None, boxes),
+        "mix_binary_cross_entropy": (
+            leaf(rows, 4, 2, 3),
+            masks,
+            index,
+            leaf(rows, 2).detach(),
+            0.1,
+            3,
+            "sum",
+            None,
+            boxes,
+        ),
         "soft_cross_entropy": (
             leaf(rows, 4, 2, 3, layout="channels_last"),
             leaf(rows, 4, 2, 3).detach(),
@@ -65,7 +86,7 @@ def all_arguments(device, rows=5, dtype=torch.float64, positions=False):
 
 
 NAMES = list(all_arguments("cpu"))
-DIFFERENTIABLE = NAMES[:8]
+DIFFERENTIABLE = NAMES[:9]
 INTERFACES = pytest.mark.parametrize(
     "ops", [adamix_ext, torch.ops.adamix], ids=["python", "torch.ops"]
 )

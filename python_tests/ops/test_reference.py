@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import adamix_ext as ax
 from adamix_ext import backends, reference
-from adamix_ext.nn import MixUp, NoisyCopies
+from adamix_ext.nn import MixUp, NoisyCopies, randomness
 from adamix_ext.reference import draws, philox
 
 
@@ -112,7 +112,7 @@ def test_modules_repeat_under_a_seed_differ_by_rank_and_skip_philox(
     monkeypatch, rank, own_generator
 ):
     def results(rank):
-        monkeypatch.setenv("RANK", rank)
+        monkeypatch.setattr(randomness, "_cached_rank", lambda: int(rank))
         torch.manual_seed(1)
         generator = torch.Generator().manual_seed(2) if own_generator else None
         modules = (

@@ -150,3 +150,8 @@ def test_the_kernel_reads_prob_scale(backend):
         sample_plan(99, 2, 1.0, key, prob=0.5, prob_scale=scale),
         sample_plan(99, 2, 1.0, key, prob=0.25),
     )
+
+
+def test_an_infinite_alpha_gives_even_weights(backend):
+    weights = sample_plan(40, 4, float("inf"), h.key_of(1, backend))[1]
+    assert torch.equal(weights, torch.full_like(weights, 0.25))

@@ -138,7 +138,8 @@ def test_a_lone_validation_split_keeps_its_name(tmp_path):
 )
 def test_equal_cost_sends_as_many_samples_through_the_model(data, options, cost):
     trainer, seen = runs.trainer(data=data, epochs=9, equal_cost=True, **options), []
-    trainer.method.classifier.register_forward_pre_hook(lambda _, x: seen.append(len(x[0])))
+    count = lambda model, x: seen.append(len(x[0]) if model.training else 0)  # noqa: E731
+    trainer.method.classifier.register_forward_pre_hook(count)
     for epoch in range(trainer.epochs):
         trainer.train_epoch(epoch, lambda: None)
     assert (trainer.cost, sum(seen)) == (cost, 9 * 4 * 16)
