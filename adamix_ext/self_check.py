@@ -66,6 +66,23 @@ def _calls(device: str, dtype: torch.dtype, leaves: list[Tensor]) -> list[tuple[
             "load_batch",
             lambda ops: ops.load_batch(images, pair[0][:, 0], mean, mean + 9, key, 2, True),
         ),
+        (
+            "load_batch",
+            lambda ops: ops.load_batch(
+                x.detach().permute(0, 2, 3, 1),
+                None,
+                mean,
+                mean + 1,
+                key,
+                1,
+                True,
+                index=cut[0],
+                weights=cut[1],
+                boxes=boxes,
+                erase=0.5,
+                noise_std=0.1,
+            ),
+        ),
     ]
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from bench import batch_cases
 from bench import module_cases as modules
 from bench import op_cases as ops
 from bench.contest import Case, Contest
@@ -60,6 +61,8 @@ def _core(large: ops.Shape) -> Iterator[Case]:
     for gradients in {}, {"gradients": True}:
         yield case(ops.sample_gamma, 128, **gradients)
         yield case(ops.fold_weights, 128, k=4, **gradients)
+    yield from (case(ops.binary_loss, *size) for size in ((128, 10), (256, 1000), (1024, 1000)))
+    yield case(ops.binary_loss, many // 2, 21_843, dtype=BF16)
     yield case(ops.sample_plan, 128, k=2)
     yield from (case(ops.load_batch, 128, side=side) for side in (32, 100))
 
@@ -77,6 +80,20 @@ def _modules(large: ops.Shape) -> Iterator[Case]:
     yield from (case(modules.noisy_copies, SMALL, online=online) for online in (True, False))
     for size in (128, 10), (1024, 1000):
         yield from (case(modules.soft_loss, *size, ours=ours) for ours in ("nn", "timm"))
+
+
+def _whole_batch(seed: int) -> Iterator[Case]:
+    case = functools.partial(_case, "The whole batch", batch_cases.batch_augment)
+    for rows, side in (128, 32), (256, 64), (64, 224), (32, 384):
+        yield case((rows, 3, side, side))
+    yield case((64, 3, 224, 224), layout="channels_last")
+    yield case((64, 3, 224, 224), dtype=F32)
+    yield case((256, 1, 28, 28))
+    draw = random.Random(seed)
+    for _ in range(3):
+        height, width = draw.randint(40, 300), draw.randint(40, 300)
+        shape = 2 * draw.randint(8, 48), 3, height, width  # timm takes only even batches
+        yield _case("Random sweep", batch_cases.batch_augment, shape)
 
 
 def _collate() -> Iterator[Case]:
@@ -156,4 +173,4 @@ def _scaling() -> Iterator[Case]:
 def all_cases(device: str, sweep_seed: int) -> list[Case]:
     large = (64 if device == "cpu" else 256, 3, 224, 224)
     cases = [*_core(large), *_serial(), *_modules(large), *(_collate() if device == "cpu" else ())]
-    return [*cases, *_wide(), *_sweep(sweep_seed), *_scaling()]
+    return [*cases, *_whole_batch(sweep_seed), *_wide(), *_sweep(sweep_seed), *_scaling()]

@@ -16,7 +16,8 @@ Run = Callable[[], Any]
 Functions = dict[str, Callable[..., Any]]
 
 OURS = "adamix", "torch.ops", "adamix compiled"
-PEERS = "eager", "compiled", "matmul", "embedding_bag", "timm", "torchvision", "kornia"
+COMPILED = "compiled", "compiled, planar"
+PEERS = "eager", *COMPILED, "matmul", "embedding_bag", "timm", "torchvision", "kornia"
 LIMIT = "copy"
 
 
@@ -27,6 +28,7 @@ class Contest:
         check: of a result. By default it must agree with that of "eager".
         moved_bytes: that any implementation must read and write.
         gradients: whether each also runs backward, to the floating inputs.
+        calls_in_a_mean: where calls differ in cost, a turn counts the mean of at least so many.
     """
 
     def __init__(
@@ -36,8 +38,9 @@ class Contest:
         moved_bytes: int,
         check: Callable[[Any], None] | None = None,
         gradients: bool = False,
+        calls_in_a_mean: int = 0,
     ) -> None:
-        self.moved_bytes = moved_bytes
+        self.moved_bytes, self.calls_in_a_mean = moved_bytes, calls_in_a_mean
         tensors = [x for x in inputs if isinstance(x, Tensor)]
         self._contents = [(x.detach(), x.clone()) for x in tensors]
         self.runs = (_both_ways if gradients else _forward)(functions, inputs)

@@ -12,6 +12,7 @@ import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from adamix_ext import binaries
 
@@ -19,13 +20,17 @@ from adamix_ext import binaries
 @dataclass(frozen=True)
 class Budget:
     kernel: str  # a pattern, in which T stands for the element type
-    instructions: tuple[int, int]  # at most, in float32 and in bfloat16
+    instructions: tuple[int, int]  # at most, in each of `types`
     loads: int  # issued before the first is used
     wide: bool = True  # whether it moves 16 bytes at a time
     registers: int = 255  # at most, for its kernel
+    sign: str = r".*(LDG|STG)\S*128"  # a pattern that tells the loop from shorter ones
+    types: tuple[str, str] = "float", "BFloat16"
 
 
 _WIDE = r"T, Slice<[48], \d>"
+_EIGHT_EXPONENTIALS = r"(.*?MUFU\.EX2){8}"
+_IMAGES: dict[str, Any] = {"wide": False, "sign": ".*LDG", "types": ("float", "unsigned char")}
 BUDGETS = {
     "mix, k ≤ 2: two packs": Budget(rf"write_rows_kernel<{_WIDE}, Blend<2>", (160, 215), 4),
     "mix, k > 2: a pack of four sources": Budget(
@@ -55,18 +60,31 @@ BUDGETS = {
         r"loss_backward_kernel<T, AdjacentClasses<T>, true>", (90, 175), 2
     ),
     "the loss, classes first: eight classes": Budget(
-        r"loss_kernel<T, PlanarClasses<T>, false>", (95, 105), 8, wide=False
+        r"loss_kernel<T, PlanarClasses<T>, false>",
+        (95, 105),
+        8,
+        wide=False,
+        sign=_EIGHT_EXPONENTIALS,
     ),
     "the loss, classes first, backward: eight classes": Budget(
-        r"loss_backward_kernel<T, PlanarClasses<T>, true>", (130, 150), 8, wide=False
+        r"loss_backward_kernel<T, PlanarClasses<T>, true>",
+        (130, 150),
+        8,
+        wide=False,
+        sign=_EIGHT_EXPONENTIALS,
     ),
     "the binary loss: two packs": Budget(r"binary_loss_kernel<T, false>", (215, 420), 2),
     "the binary loss, backward: two packs": Budget(
         r"binary_loss_backward_kernel<T, false, true>", (125, 250), 2
     ),
     "soft_labels: two packs": Budget(r"soft_labels_kernel<T>", (20, 20), 0),
+    "load_batch, float32 / uint8: all paths of eight pixels": Budget(
+        r"load_batch_kernel<T, 3, true>", (480, 570), 1, registers=112, **_IMAGES
+    ),
+    "load_batch, one channel: the same": Budget(
+        r"load_batch_kernel<T, 1, false>", (205, 240), 1, registers=64, **_IMAGES
+    ),
 }
-TYPES = "float", "BFloat16"
 
 
 @dataclass(frozen=True)
@@ -96,7 +114,7 @@ class Kernel:
     code: dict[int, str]  # by address
     registers: int
 
-    def hot_loop(self, wide: bool = True) -> Loop:
+    def hot_loop(self, budget: Budget) -> Loop:
         """The shortest loop that moves the data; with none, all up to the last store."""
         loops = [
             [line for at, line in self.code.items() if int(jump[1], 16) <= at <= end]
@@ -104,12 +122,10 @@ class Kernel:
             # A jump back that has no condition ends a detour, not a loop.
             if (jump := re.match(r"@\S+ BRA (?:\S+, )?0x(\w+)", text))
         ]
-        # A loop of single values is known by its eight exponentials.
-        sign, least = (r"(LDG|STG)\S*128", 1) if wide else ("MUFU.EX2", 8)
-        moving = [loop for loop in loops if len(re.findall(sign, " ".join(loop))) >= least]
+        moving = [loop for loop in loops if re.match(budget.sign, " ".join(loop))]
         last = max(at for at, line in self.code.items() if "STG" in line)
         whole = [line for at, line in self.code.items() if at <= last]
-        return Loop(min(moving, key=len, default=whole), self.registers, wide)
+        return Loop(min(moving, key=len, default=whole), self.registers, budget.wide)
 
 
 def disassembler_path() -> str | None:
@@ -137,10 +153,10 @@ def read_kernels(binary: str) -> dict[str, Kernel]:
 
 
 def hot_loops(kernels: dict[str, Kernel], budget: Budget) -> list[Loop]:
-    """The budget's loop in each of TYPES."""
-    patterns = [re.sub(r"\bT\b", name, budget.kernel) for name in TYPES]
+    """The budget's loop in each of its types."""
+    patterns = [re.sub(r"\bT\b", name, budget.kernel) for name in budget.types]
     names = [next(name for name in kernels if re.match(pattern, name)) for pattern in patterns]
-    return [kernels[name].hot_loop(budget.wide) for name in names]
+    return [kernels[name].hot_loop(budget) for name in names]
 
 
 def rows() -> Iterator[list[str]]:

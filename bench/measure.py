@@ -27,21 +27,25 @@ def seconds(run: Run, calls: int = 1) -> float:
     return (clock() - start) / calls
 
 
-def _turn(run: Run, prepare: Callable[[], None], device: str) -> float:
+def _turn(run: Run, prepare: Callable[[], None], device: str, calls_in_a_mean: int) -> float:
     """The typical time of a call. A GPU gets them back to back, as it does in a real loop."""
     prepare()
     first = seconds(run)  # which meets the caches and the allocator as another contender left them
     if device != "cpu":
-        return seconds(run, max(round(TURN_SECONDS / first), 2))
+        return seconds(run, max(round(TURN_SECONDS / first), calls_in_a_mean, 2))
     times, end = [], clock() + TURN_SECONDS
-    while not times or clock() < end:
+    while len(times) < max(calls_in_a_mean, 1) or clock() < end:
         prepare()
         times.append(seconds(run))
-    return statistics.median(times)
+    return statistics.mean(times) if calls_in_a_mean else statistics.median(times)
 
 
 def in_turns(
-    runs: dict[str, Run], prepare: Callable[[], None], device: str, rounds: int = ROUNDS
+    runs: dict[str, Run],
+    prepare: Callable[[], None],
+    device: str,
+    rounds: int = ROUNDS,
+    calls_in_a_mean: int = 0,
 ) -> dict[str, list[float]]:
     """Each contender's time in each round. Their order is shuffled, and the first is a warm-up."""
     times: dict[str, list[float]] = {name: [] for name in runs}
@@ -49,7 +53,7 @@ def in_turns(
     for _ in range(rounds + 1):
         shuffle(order)
         for name in order:
-            times[name].append(_turn(runs[name], prepare, device))
+            times[name].append(_turn(runs[name], prepare, device, calls_in_a_mean))
     return {name: values[1:] for name, values in times.items()}
 
 

@@ -175,6 +175,24 @@ def loss(
     return Contest(functions, (logits,), moved, gradients=gradients)
 
 
+def binary_loss(
+    device: str, rows: int, classes: int, dtype: torch.dtype = torch.float32
+) -> Contest:
+    """With its gradient. The peers build the soft labels."""
+    logits = data((rows, classes), dtype, device) * 8
+    labels, index, weights = _labelled_plan(rows, classes, device)
+
+    def eager(logits: Tensor) -> Tensor:
+        soft = weights.new_full((rows, classes), 0.1 / classes)
+        soft.scatter_add_(1, labels[index], 0.9 * weights)
+        return F.binary_cross_entropy_with_logits(logits.float(), soft)
+
+    functions = contenders(
+        "mix_binary_cross_entropy", lambda op: lambda z: op(z, labels, index, weights, 0.1), eager
+    )
+    return Contest(functions, (logits,), 3 * logits.nbytes + 32 * rows, gradients=True)
+
+
 def pixel_loss(
     device: str,
     shape: Shape,

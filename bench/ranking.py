@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from bench.contest import PEERS
+from bench.contest import COMPILED, PEERS
 
 
 @dataclass(frozen=True)
@@ -17,10 +17,10 @@ class Result:
     def us(self, contender: str = "adamix") -> float:
         return self.runs[contender]["us"]
 
-    def best(self) -> str | None:
-        return min((name for name in PEERS if name in self.runs), key=self.us, default=None)
+    def best(self, among: tuple[str, ...] = PEERS) -> str | None:
+        return min((name for name in among if name in self.runs), key=self.us, default=None)
 
     def ratio(self, ours: str = "adamix") -> float:
         """Above 1, ours is the faster. Compiled, it meets the compiled peer; else, the best."""
-        compiled = ours == "adamix compiled" and "compiled" in self.runs
-        return self.us("compiled" if compiled else str(self.best())) / self.us(ours)
+        compiled = ours == "adamix compiled" and self.best(COMPILED)
+        return self.us(compiled or str(self.best())) / self.us(ours)

@@ -7,11 +7,12 @@ from pathlib import Path
 from matplotlib.ticker import NullFormatter
 
 from adamix_ext.runs.figures import finish_axes, new_figure, save_figure
-from bench.contest import LIMIT, OURS
+from bench.contest import COMPILED, LIMIT, OURS
 from bench.ranking import Result
 
 # By the group that the cases name, what the summary calls it.
 MAIN_OPS = {
+    "batch_augment": "`BatchAugment`",
     "mix": "`mix`",
     "mix, gradients": "`mix`, both gradients",
     "cutmix": "`cutmix`",
@@ -19,6 +20,7 @@ MAIN_OPS = {
     "soft_labels": "`soft_labels`",
     "loss, gradients": "The loss and its gradient",
     "pixel_loss": "The same for each pixel",
+    "binary_loss": "The binary loss and its gradient",
     "MixUp transform, in place": "MixUp in place, over timm",
     "CutMix transform, in place": "CutMix in place, over timm",
     "MixUp transform": "MixUp, over torchvision",
@@ -68,6 +70,26 @@ def summary(main: list[Result], others: dict[str, list[Result]]) -> str:
 
     header = "|".join(["Over the best peer|Cases|Mean|Range|From 2 MB|Sweep alone", *others])
     return table(header, (row(op) for op in MAIN_OPS if cases_of(main, op)))
+
+
+def batch_table(results: list[Result]) -> str:
+    """`BatchAugment` beside each chain that it replaces."""
+    peers = ("timm",), COMPILED, ("torchvision",), ("kornia",)
+    return table(
+        "Batch|µs|Of a copy|Over timm|`torch.compile`|torchvision|kornia",
+        (
+            [
+                case.name.partition(" ")[2] + ", not tuned on" * (case.section == "Random sweep"),
+                figure(case.us()),
+                f"{case.us(LIMIT) / case.us():.0%}",
+                *(
+                    times(case.us(name) / case.us()) if name else "–"
+                    for name in map(case.best, peers)
+                ),
+            ]
+            for case in cases_of(results, "batch_augment")
+        ),
+    )
 
 
 def headline(settings: dict[str, list[Result]]) -> str:

@@ -36,7 +36,9 @@ def test_speed(record, device, case):
     gc.collect()
     gc.disable()
     try:
-        times = measure.in_turns(runs, contest.write_inputs, device)
+        times = measure.in_turns(
+            runs, contest.write_inputs, device, calls_in_a_mean=contest.calls_in_a_mean
+        )
     finally:
         gc.enable()
     result = Result(case.section, case.op, case.name, contest.moved_bytes, {})

@@ -63,6 +63,7 @@ STABLE_TORCH_LIBRARY(adamix, m) {
       "bool per_sample, float prob, float mixup_alpha, float cutmix_prob, SymInt depth, "
       "int cut_axes, Tensor? prob_scale) -> (Tensor, Tensor, Tensor)");
   m.def(
-      "_load_batch(Tensor images, Tensor rows, Tensor mean, Tensor std, Tensor? key, int pad, "
-      "bool flip, ScalarType dtype) -> Tensor");
+      "_load_batch(Tensor images, Tensor? rows, Tensor mean, Tensor std, Tensor? key, int pad, "
+      "bool flip, ScalarType dtype, Tensor? index, Tensor? weights, Tensor? boxes, float erase, "
+      "float? erase_value, float noise_std, bool channels_last) -> Tensor");
 }

@@ -24,7 +24,7 @@ def test_hot_loops_keep_their_budgets():
         f"{loop.registers} registers of {budget.registers}"
         for name, budget in machine_code.BUDGETS.items()
         for dtype, loop, most in zip(
-            machine_code.TYPES,
+            budget.types,
             machine_code.hot_loops(kernels, budget),
             budget.instructions,
             strict=True,

@@ -9,15 +9,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from adamix_ext import load_batch, new_key
 from adamix_ext.data.array_form import ArrayForm
 from adamix_ext.data.columns import Column
 from adamix_ext.data.images import ImageFiles, ImageReading
-from adamix_ext.reference.load_batch import augmented
+from adamix_ext.nn import BatchAugment
 
 
 class Preprocessing(nn.Module):
-    """Its parts read arrays, image files or tables as samples; calling it normalises those.
+    """Its parts read arrays, image files or tables as samples, and it normalises those.
 
     Args:
         files: how the training images were read, if they came from files.
@@ -93,18 +92,16 @@ class Preprocessing(nn.Module):
         offsets = self.arrays.samples(x - origin)
         return torch.where(offsets.isnan(), fill.float(), offsets)
 
-    def forward(self, samples: Tensor, rows: Tensor, pad: int = 0, flip: bool = False) -> Tensor:
-        """The chosen rows of (N, H, W, C) or (N, F), augmented, as (B, C, H, W) or (B, F)."""
-        if samples.dim() == 2:
-            return self.normalise(samples[rows])
-        key = new_key(samples.device) if pad or flip else None
-        load = load_batch if samples.dtype == torch.uint8 else augmented
-        return self._resized(load(samples, rows, self.mean, self.std, key, pad, flip))
+    def augmentation(self, is_uint8: bool, **options: Any) -> BatchAugment:
+        """For images (B, C, H, W) in the samples' units. The options are its own."""
+        white = 255 if is_uint8 else 1
+        mean, std = (values.double() / white for values in (self.mean, self.std))
+        return BatchAugment(mean, std, memory_format=torch.channels_last, **options)
 
     def normalise(self, samples: Tensor) -> Tensor:
-        """The same for all rows and with no augmentation, in plain operators."""
+        """(N, H, W, C) or (N, F) as (N, C, H, W) or (N, F), in plain operators."""
         x = (samples - self.mean) / self.std
-        return x if x.dim() == 2 else self._resized(x.permute(0, 3, 1, 2))
+        return x if x.dim() == 2 else self.resized(x.permute(0, 3, 1, 2))
 
-    def _resized(self, x: Tensor) -> Tensor:
+    def resized(self, x: Tensor) -> Tensor:
         return F.interpolate(x, tuple(self.input_size), mode="bilinear") if self.input_size else x

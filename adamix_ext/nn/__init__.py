@@ -2,6 +2,7 @@
 
 from adamix_ext.keys import subkey
 from adamix_ext.nn.adamixup import AdaMixUp, AdaMixUpStats
+from adamix_ext.nn.batch_augment import BatchAugment
 from adamix_ext.nn.loss import MixBinaryCrossEntropyLoss, MixCrossEntropyLoss, mixed_accuracy
 from adamix_ext.nn.manifold import ManifoldMixUp
 from adamix_ext.nn.mixer import Mixer
@@ -13,6 +14,7 @@ from adamix_ext.nn.ridge import RidgeEquivalent, ridge_equivalent
 __all__ = [
     "AdaMixUp",
     "AdaMixUpStats",
+    "BatchAugment",
     "ManifoldMixUp",
     "MixBinaryCrossEntropyLoss",
     "MixCrossEntropyLoss",

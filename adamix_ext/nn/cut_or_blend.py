@@ -33,6 +33,10 @@ class CutOrBlend(Mixer):
             alpha=0, cutmix_alpha=cutmix_alpha, switch_prob=switch_prob, cut_axes=cut_axes
         )
 
+    @property
+    def reads_samples(self) -> bool:
+        return self.blender.reads_samples
+
     def draw_with_prob(self, x: Tensor, y: Any, key: Tensor, prob: Tensor) -> Plan:
         cut = self.cutter.draw_with_prob(x, y, subkey(key, OWN_SUBKEYS - 1), prob)
         blend = self.blender.draw_with_prob(x, y, key, prob)

@@ -8,6 +8,8 @@ from torch import Tensor
 CutAxes = int | tuple[int, ...] | None  # how many of the last axes, or which; None for images
 Axes = tuple[int, ...]  # counted from 0, in rising order
 
+_LEAST_MAP_SIDE = 5
+
 
 def checked_cut_axes(cut_axes: int | Sequence[int] | None) -> CutAxes:
     if cut_axes is None or (isinstance(cut_axes, int) and 1 <= cut_axes <= 3):
@@ -62,6 +64,11 @@ def in_proportion(new: Sequence[int], old: Sequence[int]) -> bool:
     """Whether one factor gives each new side from the old, to less than one position."""
     pairs = list(zip(new, old, strict=True))
     return all((n - 1) * p < (m + 1) * o for n, o in pairs for m, p in pairs)
+
+
+def may_be_scaled_map(new: Sequence[int], old: Sequence[int]) -> bool:
+    """For a tensor with no channel axis. A small matrix, such as a camera's, is no map."""
+    return all(side >= _LEAST_MAP_SIDE for side in new) and in_proportion(new, old)
 
 
 def _order(rank: int, axes: Axes) -> list[int]:

@@ -11,7 +11,7 @@ from adamix_ext.nn.mixing import mix_field, overwrite
 from adamix_ext.nn.plan import Plan
 from adamix_ext.nn.randomness import online_key
 from adamix_ext.nn.roles import Roles, checked_roles, named_roles
-from adamix_ext.nn.schema import Classes, Use, main_input_of
+from adamix_ext.nn.schema import Classes, Suspects, Use, main_input_of
 from adamix_ext.ops.sample_plan import sample_plan
 
 # Subkeys count down from here for a mixer's own use, and up from 1 for that of its `draw`.
@@ -60,6 +60,11 @@ class Mixer(Augmentation):
         return True
 
     @property
+    def reads_samples(self) -> bool:
+        """Whether `draw` may look at the values of `x`, and not only at its shape."""
+        return True
+
+    @property
     def prob(self) -> float:
         """The chance that a draw mixes."""
         return self._get_prob()
@@ -96,8 +101,9 @@ class Mixer(Augmentation):
             return Plan.identity(main_input.size(0), main_input.device)
         if partner is None:
             return self._sample(main_input, y)
-        other, y = _split_partner(partner, x, y)
-        return self._sample_partner(main_input, main_input_of(other, self.roles), y)
+        other, y = split_partner(partner, x, y)
+        other = main_input_of(other, self.roles)
+        return self.draw_for_partner(main_input, other, y, *self.key_and_prob(main_input.device))
 
     def forward(
         self, x: Any, y: Any = None, *, plan: Plan | None = None, partner: Any = None
@@ -109,15 +115,16 @@ class Mixer(Augmentation):
         """
         if not self._is_training():
             return x if y is None else (x, y)
-        use: Use = "blend" if self.blends else "cut"
-        suspects: Any = "all" if plan is None else "targets"
-        batch = Batch(x, y, self.roles, self.num_classes, use, True, suspects)
+        suspects: Suspects = "all" if plan is None else "targets"
+        batch = self.read(x, y, suspects)
         main_input, others = batch.main_input, None
         if partner is not None:
-            x2, y2 = _split_partner(partner, x, y)
-            other = Batch(x2, y2, self.roles, self.num_classes, use, True, suspects)
-            others = _paired_values(batch, other)
-            plan = plan or self._sample_partner(main_input, other.main_input, y2)
+            x2, y2 = split_partner(partner, x, y)
+            other = self.read(x2, y2, suspects)
+            others = paired_values(batch, other)
+            if plan is None:
+                key, prob = self.key_and_prob(main_input.device)
+                plan = self.draw_for_partner(main_input, other.main_input, y2, key, prob)
         elif plan is None:
             plan = self._sample(main_input, y)
         smoothing, ignore_index, mixed, overwritten = self.smoothing, self.ignore_index, [], []
@@ -132,6 +139,11 @@ class Mixer(Augmentation):
             overwrite(overwritten, plan)
         return batch.rebuilt(mixed)
 
+    def read(self, x: Any, y: Any, suspects: Suspects = "all") -> Batch:
+        """The batch, with the role that each of its values has under this mixer."""
+        use: Use = "blend" if self.blends else "cut"
+        return Batch(x, y, self.roles, self.num_classes, use, True, suspects)
+
     def key_and_prob(self, device: torch.device) -> tuple[Tensor, Tensor]:
         """For `draw_with_prob`: a fresh key, and `prob` as a tensor."""
         return online_key(device, self.generator), self._prob_on(device)
@@ -141,14 +153,15 @@ class Mixer(Augmentation):
             return Plan.identity(x.size(0), x.device)
         return self.draw_with_prob(x, y, *self.key_and_prob(x.device))
 
-    def _sample_partner(self, x: Tensor, other: Tensor, y: Any) -> Plan:
+    def draw_for_partner(self, x: Tensor, other: Tensor, y: Any, key: Tensor, prob: Tensor) -> Plan:
+        """`draw_with_prob` on the partner `other` and its targets `y`, for the rows of `x`."""
         rows, device = x.size(0), x.device
         if (other.shape, other.device) != (x.shape, device):
             raise ValueError(
                 f"adamix: the partner must have shape {tuple(x.shape)} on {device}, as x has, got "
                 f"{tuple(other.shape)} on {other.device}"
             )
-        plan = self.draw_with_prob(other, y, *self.key_and_prob(device))
+        plan = self.draw_with_prob(other, y, key, prob)
         index = torch.cat((plan.index[:, :1], plan.index[:, 1:] + rows), 1)
         return plan.replace(index=index, has_partner=True)
 
@@ -161,7 +174,7 @@ def sample_partners(
     return index, even_weights[:, 1] > 0
 
 
-def _split_partner(partner: Any, x: Any, y: Any) -> tuple[Any, Any]:
+def split_partner(partner: Any, x: Any, y: Any) -> tuple[Any, Any]:
     is_pair = isinstance(partner, tuple | list) and len(partner) == 2
     if y is None:
         has_targets = is_pair and not isinstance(x, tuple | list)
@@ -174,7 +187,7 @@ def _split_partner(partner: Any, x: Any, y: Any) -> tuple[Any, Any]:
     return tuple(partner)
 
 
-def _paired_values(batch: Batch, other: Batch) -> list[Any]:
+def paired_values(batch: Batch, other: Batch) -> list[Any]:
     """For each value of `batch`, that of `other` at the same place; None for one that is kept."""
     by_place = {field.where: (field, other.values[i]) for i, field in enumerate(other.fields)}
     for field in batch.fields:

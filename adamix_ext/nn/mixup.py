@@ -75,6 +75,10 @@ class MixUp(Mixer):
     def blends(self) -> bool:
         return self.alpha > 0 and (self.cutmix_alpha == 0 or self.switch_prob < 1)
 
+    @property
+    def reads_samples(self) -> bool:
+        return type(self).draw is not MixUp.draw
+
     def forward(
         self, x: Any, y: Any = None, *, plan: Plan | None = None, partner: Any = None
     ) -> Any:

@@ -13,9 +13,6 @@ from adamix_ext.ops.mix import mix
 from adamix_ext.ops.soft_labels import soft_labels
 from adamix_ext.reference.cutmix import terms
 
-# A smaller matrix, such as a camera's, is never taken for a map.
-_LEAST_MAP_SIDE = 5
-
 
 @dataclass(frozen=True, eq=False)
 class Plan:
@@ -109,7 +106,7 @@ class Plan:
         plan = self
         if self.boxes is not None:
             plan = self.scaled_to(x) if scale_boxes else self.fitted_to(x)
-        weights = plan.weights if x.dtype != torch.float64 else _in_float64(plan.weights)
+        weights = plan.weights_for(x)
         if plan.boxes is None:
             return mix(sources, plan.index, weights, out=out)
         if plan.axes is None:
@@ -163,6 +160,15 @@ class Plan:
             )
         return torch.cat((x, tv_types.plain(partner)))
 
+    def weights_for(self, x: Tensor) -> Tensor:
+        """Shares that add up to 1 only to float32's rounding would move equal rows of float64."""
+        weights = self.weights
+        if x.dtype != torch.float64 or weights.dtype == torch.float64:
+            return weights
+        total = weights.detach().double().sum(1, keepdim=True)
+        rounding = weights.size(1) * torch.finfo(weights.dtype).eps
+        return weights / torch.where((total - 1).abs() <= rounding, total, 1)
+
     def fitted_to(self, x: Tensor) -> "Plan":
         """With boxes for the axes of `x` where it is a map of the input, and else with none."""
         if self.boxes is None or self.size is None:
@@ -182,7 +188,7 @@ class Plan:
             return self.blend()
         if x.dim() == self.rank or not x.is_floating_point():
             return self.scaled_to(x)
-        if self.rank is not None and len(new) > 1 and all(side >= _LEAST_MAP_SIDE for side in new):
+        if self.rank is not None and len(new) > 1 and geometry.may_be_scaled_map(new, size):
             raise ValueError(
                 f"adamix: a tensor of shape {tuple(x.shape)} may be a map of the input at another "
                 f"resolution. To have it cut, give it the input's {self.rank} axes; to have it "
@@ -282,15 +288,6 @@ _FIELDS = tuple(field.name for field in fields(Plan))
 def as_ids(labels: Tensor) -> Tensor:
     """Whole numbers of any dtype, in one that the kernels take."""
     return labels if labels.dtype in (torch.int64, torch.int32) else labels.int()
-
-
-def _in_float64(weights: Tensor) -> Tensor:
-    """Shares that add up to 1 only to float32's rounding would move equal rows."""
-    if weights.dtype == torch.float64:
-        return weights
-    total = weights.detach().double().sum(1, keepdim=True)
-    rounding = weights.size(1) * torch.finfo(weights.dtype).eps
-    return weights / torch.where((total - 1).abs() <= rounding, total, 1)
 
 
 def _as_channels_last(x: Tensor, axes: Axes) -> Tensor:

@@ -107,7 +107,11 @@ def expect_no_coordinates(
     """The average of two boxes, or of two points, lies on neither object."""
     if kind := tv_types.kind_of(tensor):
         if kind in tv_types.COORDINATES:
-            raise refusal(where, f"is {kind}, which can't be mixed", keep="leaving it as it is")
+            raise refusal(
+                where,
+                f"is {kind}, which can't follow this augmentation",
+                keep="leaving it as it is",
+            )
         return
     if has_role or is_repeated or tensor.dim() < 2 or tensor is main_input:
         return

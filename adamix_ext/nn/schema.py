@@ -21,9 +21,10 @@ from adamix_ext.nn.roles import (
 )
 
 Classes = int | Sequence[Any] | Mapping[Any, Any] | None
-# What is done to the batch: a mix that may blend, one that only cuts, noisy copies, or a mix
-# further into a model, which token ids may enter as they are.
-Use = Literal["blend", "cut", "noise", "features"]
+# What is done to the batch: a mix that may blend; one that only cuts; a mix further into a model,
+# which token ids may enter as they are; noisy copies; shifts and flips alone; or nothing to any
+# value but the main input.
+Use = Literal["blend", "cut", "features", "noise", "move", "leave"]
 # Where a `num_classes` that nothing uses shows that class ids were taken for numbers.
 Suspects = Literal["none", "targets", "all"]
 
@@ -64,6 +65,9 @@ def decide(
         found += _find(y, Where("y"), roles.get("y"), roles, False)
     number = _main_input(found)
     main_input = found[number].value
+    if use == "leave":
+        fields = [Field(item.where, "keep", False) for item in found]
+        return Schema(fields, number), [item.value for item in found]
     values = [
         item.value
         if item.role == "keep" or isinstance(item.value, Tensor)
@@ -99,6 +103,8 @@ def _field(item: _Found, main_input: Tensor, num_classes: Classes, use: Use) -> 
     kind = tv_types.kind_of(value)
     if role is None and kind == "Mask":
         role = _mask_role(where, classes, use)
+    elif role is None and use == "move" and kind is None and (is_target or not _is_data(value)):
+        role = "values" if value.is_floating_point() else "dominant"
     elif role is None and is_target and use == "noise":
         role = "values"
     elif role is None and is_target and kind is None:
@@ -106,7 +112,7 @@ def _field(item: _Found, main_input: Tensor, num_classes: Classes, use: Use) -> 
     elif role is None and kind is None:
         role = input_role(value, where, main_input, use == "noise", use == "features")
     elif role in (None, "input"):
-        if not (value.is_floating_point() or value.dtype == torch.uint8):
+        if not _is_data(value):
             raise ValueError(f"adamix: {where} must be floating or uint8, got {value.dtype}")
         role = "input"
     assert role is not None
@@ -115,10 +121,14 @@ def _field(item: _Found, main_input: Tensor, num_classes: Classes, use: Use) -> 
     return Field(where, role, given, classes)
 
 
+def _is_data(value: Tensor) -> bool:
+    return value.is_floating_point() or value.dtype == torch.uint8
+
+
 def _mask_role(where: Where, classes: int | None, use: Use) -> Role:
     if classes is not None:
         return "classes"
-    if use in ("cut", "noise"):
+    if use in ("cut", "noise", "move"):
         return "dominant"
     raise refusal(
         where,
@@ -229,8 +239,7 @@ def _main_input(found: list[_Found]) -> int:
     for number, (value, where, role, is_target) in enumerate(found):
         if not isinstance(value, Tensor) or where.argument == "y":
             continue
-        is_data = value.is_floating_point() or value.dtype == torch.uint8
-        is_data = is_data and tv_types.kind_of(value) in (None, "Image", "Video")
+        is_data = _is_data(value) and tv_types.kind_of(value) in (None, "Image", "Video")
         is_input = role == "input" or (role is None and not is_target and is_data)
         rank = (2 if is_input else int(role is not None or not is_target), value.dim())
         if rank[0] and rank > best:

@@ -33,7 +33,7 @@ def noisy_copies(
     source = random_source(key, x.device)
     if not isinstance(source, Tensor):
         return _from_generator(x, copies, std, source, original, mean, clip)
-    noise = _keyed_normals(x, copies, source, first_copy, row_ids).to(dtype)
+    noise = keyed_normals(x, copies, source, first_copy, row_ids).to(dtype)
     noisy = (x.to(dtype) + mean + std * noise).flatten(0, 1)
     noisy = noisy if clip is None else noisy.clamp(*clip)
     # Joined before rounding, as the CPU's autocast refuses to join the other 16-bit type.
@@ -41,7 +41,7 @@ def noisy_copies(
     return in_layout_of(rounded(joined, x.dtype), x)
 
 
-def _keyed_normals(
+def keyed_normals(
     x: Tensor, copies: int, key: Tensor, first_copy: int, row_ids: Tensor | None
 ) -> Tensor:
     """(copies, *x.shape), in the memory order of `x`."""

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-NOISE, GAMMA, DIRICHLET, PERMUTATION, CHOICE, CROP = range(1, 7)
+NOISE, GAMMA, DIRICHLET, PERMUTATION, CHOICE, CROP, ERASE = range(1, 8)
 _WORD = 0xFFFFFFFF
 
 Words = tuple[Tensor, Tensor, Tensor, Tensor]

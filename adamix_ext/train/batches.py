@@ -12,7 +12,9 @@ from adamix_ext.data.dataset import Samples, Split
 from adamix_ext.data.images import ImageFiles
 from adamix_ext.data.preprocessing import Preprocessing
 from adamix_ext.errors import UserError
+from adamix_ext.nn import BatchAugment, Plan
 from adamix_ext.train.config import Config
+from adamix_ext.train.methods import Method
 
 
 class _Reader(Dataset[tuple[Tensor, Tensor] | UserError]):
@@ -27,19 +29,48 @@ class _Reader(Dataset[tuple[Tensor, Tensor] | UserError]):
 
 
 class Batches:
+    """One split on `device`.
+
+    Args:
+        method: the one that trains on it, if any. The batches are then augmented.
+    """
+
     def __init__(
-        self, split: Split, preprocessing: Preprocessing, config: Config, augmented: bool
+        self,
+        split: Split,
+        preprocessing: Preprocessing,
+        config: Config,
+        device: torch.device,
+        method: Method | None = None,
     ) -> None:
-        x, self.device, self.workers = split.x, preprocessing.mean.device, config.workers
-        self.y, self.preprocessing = split.y.to(self.device), preprocessing
-        self.pad, self.flip = (config.pad, config.flip) if augmented else (0, False)
+        x, self.device, self.workers = split.x, device, config.workers
+        self.y, self.preprocessing = split.y.to(device), preprocessing
+        self.pad, self.flip = (0, False) if method is None else (config.pad, config.flip)
         self.resident: Tensor | None = None
         if isinstance(x, ImageFiles):
-            if augmented and config.fit == "random":
+            if method is not None and config.fit == "random":
                 x, self.pad = replace(x, random_crop=True), 0
         elif self.device.type == "cpu" or x.nbytes <= config.resident_gb * 2**30:
             self.resident = x.to(self.device)
         self.reader = _Reader(x)
+        self.augment: BatchAugment | None = None
+        if len(x.shape) == 4:
+            # Where the model reads the images as they are made, one kernel mixes and rounds them.
+            is_final = method is not None and method.takes_finished_inputs()
+            is_final = is_final and not preprocessing.input_size
+            is_rounded = is_final and config.precision == "bfloat16"
+            self.augment = preprocessing.augmentation(
+                isinstance(x, ImageFiles) or x.dtype == torch.uint8,
+                mixer=method.mixer if method and is_final else None,
+                flip=self.flip,
+                pad=self.pad,
+                dtype=torch.bfloat16 if is_rounded else torch.float32,
+            )
+
+    @property
+    def plan(self) -> Plan | None:
+        """By which the last batch was mixed, if it was."""
+        return None if self.augment is None else self.augment.plan
 
     def __len__(self) -> int:
         return len(self.y)
@@ -65,7 +96,10 @@ class Batches:
 
     def prepare(self, rows: Tensor, loaded: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Inputs and labels. This is the part that a CUDA graph captures."""
-        samples, chosen = self.resident, rows
-        if loaded is not None:
-            samples, chosen = loaded, torch.arange(len(rows), device=self.device)
-        return self.preprocessing(samples, chosen, self.pad, self.flip), self.y[rows]
+        samples, chosen = (self.resident, rows) if loaded is None else (loaded, None)
+        assert samples is not None
+        if self.augment is None:
+            x = self.preprocessing.normalise(samples if chosen is None else samples[chosen])
+        else:
+            x = self.preprocessing.resized(self.augment(samples.permute(0, 3, 1, 2), rows=chosen))
+        return x, self.y[rows]

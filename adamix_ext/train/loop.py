@@ -53,7 +53,7 @@ class Step:
         for objective, idle in self.idle.items():
             self.optimizer.zero_grad()
             with _autocast(self.device, self.bfloat16):
-                loss, metrics = self.forward(x, y, rows, objective)
+                loss, metrics = self.forward(x, y, rows, objective, self.batches.plan)
             loss.backward()
             for parameter in idle:
                 parameter.grad = None
@@ -89,17 +89,20 @@ class Trainer:
             raise UserError(f"each process needs at least 2 training samples, got {share}")
         self.batch_size = min(config.batch_size, share)
         self.steps_per_epoch = share // self.batch_size
-        self.preprocessing = preprocessing_for(config, data).to(device)
+        self.preprocessing = preprocessing_for(config, data)
         self.architecture = architecture_of(config, data)
         expect_run_to_fit(config, data, device)
-        self.batches = {
-            name: Batches(split, self.preprocessing, config, augmented=name == "train")
-            for name, split in data.splits.items()
-        }
 
         torch.manual_seed(config.seed)
         self.method = METHODS[config.method](config, self._new_model(resumed), self.architecture)
         self.method.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.batches = {
+            name: Batches(
+                split, self.preprocessing, config, device, self.method if name == "train" else None
+            )
+            for name, split in data.splits.items()
+        }
+        self.preprocessing.to(device)
         self.step = Step(config, self.batches["train"], self.method, world)
         graphed = config.cuda_graph and world.can_capture()
         self.take_step: Callable[..., None] = GraphedStep(self.step, say) if graphed else self.step

@@ -37,6 +37,8 @@ class Method(nn.Module):
         self.noisy = NoisyCopies(
             config.copies, config.noise_std, online=not config.offline, seed=config.seed
         )
+        self.mixer: Mixer | None = None  # of a method that doesn't learn its mixes
+        self.hidden_head = head_names(model)[0] if config.hidden else None
         self.objectives = ["joint"]  # the steps that each batch takes
         self.metric_names = ["loss", "train_error"]
 
@@ -57,13 +59,20 @@ class Method(nn.Module):
     def classifier(self) -> nn.Module:
         return self.network
 
+    def takes_finished_inputs(self) -> bool:
+        """Whether the inputs go to the model as they come, once any `mixer` has mixed them."""
+        return not (self.learns_mixes or self.noisy.copies or self.hidden_head is not None)
+
     def forward(
-        self, x: Tensor, y: Tensor, row_ids: Tensor, objective: str
+        self, x: Tensor, y: Tensor, row_ids: Tensor, objective: str, plan: Plan | None = None
     ) -> tuple[Tensor, Tensor]:
-        """The loss, and the values of `metric_names`."""
+        """The loss, and the values of `metric_names`. With a `plan`, `x` is already mixed by it."""
         if self.noisy.copies:
             x, y = self.noisy(x, y, row_ids=row_ids)
-        loss, metrics = self.loss(x, y, objective)
+        if plan is None:
+            loss, metrics = self.loss(x, y, objective)
+        else:
+            loss, metrics = self._scored(self.network(x), y, plan)
         return loss, torch.cat([metric.detach().reshape(-1) for metric in metrics])
 
     def loss(self, x: Tensor, y: Tensor, objective: Any) -> tuple[Tensor, list[Tensor]]:
@@ -105,15 +114,15 @@ class NoisyMethod(Method):
 
 class MixUpMethod(Method):
     options: ClassVar[tuple[str, ...]] = "fold", "alpha", "hidden", "fade", "cut_share"
+    mixer: Mixer
 
     def __init__(self, config: Config, model: nn.Module, architecture: Architecture) -> None:
         super().__init__(config, model, architecture)
-        self.mixer: Mixer = MixUp(alpha=config.alpha, fold=config.fold)
+        self.mixer = MixUp(alpha=config.alpha, fold=config.fold)
         if config.cut_share == 1:
             self.mixer = MixUp(alpha=0, cutmix_alpha=config.alpha, cut_axes=2)
         elif config.cut_share:
             self.mixer = CutOrBlend(self.mixer, config.alpha, config.cut_share, cut_axes=2)
-        self.hidden_head = head_names(model)[0] if config.hidden else None
 
     @classmethod
     def describe(cls, config: Config) -> str:

@@ -9,7 +9,7 @@
 namespace adamix {
 
 // The top byte of the counter, so that no two ops share numbers under one key.
-enum class Domain : uint32_t { Noise = 1, Gamma, Dirichlet, Permutation, Choice, Crop };
+enum class Domain : uint32_t { Noise = 1, Gamma, Dirichlet, Permutation, Choice, Crop, Erase };
 
 // Row ids fill counter word 1, and the rest of word 3.
 constexpr int64_t kRowIdEnd = int64_t{1} << 56;

@@ -1,75 +1,262 @@
+// A row is made band by band. Its terms are laid out as the output is, so the arithmetic is one
+// flat loop for every layout.
 #include <algorithm>
 #include <vector>
 
+#include "cpu/band.h"
+#include "cpu/blend.h"
+#include "cpu/normals.h"
 #include "cpu/parallel.h"
-#include "cpu/simd.h"
+#include "cpu/traversal.h"
 
 namespace adamix::kernels {
 namespace {
 
-// `Channels` is 0 where it is known only at run time.
-template <int Channels>
-void reverse_pixels(const uint8_t* from, uint8_t* to, int64_t pixels, int64_t channels) {
-  if constexpr (Channels > 0) channels = Channels;
-  for (int64_t x = 0; x < pixels; ++x) {
-    std::memcpy(to + x * channels, from + (pixels - 1 - x) * channels, channels);
-  }
+constexpr int64_t kBandBytes = 6 << 10, kStep = 2 * kLanes<float>;
+
+// The mean and 1 / std of each value of a plane, as far as they take to line up with whole steps.
+struct Statistics {
+  const float *minus_mean, *scale;
+  int64_t period;
+};
+
+template <class In, class Out, size_t Count>
+[[gnu::noinline]] void normalise(Out* out, int64_t length, const std::array<Term<In>, Count> terms,
+                                 const Statistics statistics, bool nontemporal) {
+  const auto value = [=](int64_t at, int64_t phase, auto lanes) __attribute__((always_inline)) {
+    Vec<float> sum = load(statistics.minus_mean + phase);
+    ADAMIX_UNROLL
+    for (size_t j = 0; j < Count; ++j) sum += terms[j].weight * load(terms[j].values + at, lanes);
+    return sum * load(statistics.scale + phase);
+  };
+  int64_t done = 0, phase = 0;
+  const auto steps = [&](auto streams) __attribute__((always_inline)) {
+    for (; done + kStep <= length; done += kStep) {
+      store_pair<std::is_same_v<In, uint8_t>, streams>(
+          out + done, value(done, phase, Whole{}),
+          value(done + kLanes<float>, phase + kLanes<float>, Whole{}));
+      phase = phase + kStep == statistics.period ? 0 : phase + kStep;
+    }
+  };
+  nontemporal&& reinterpret_cast<uintptr_t>(out) % kVectorBytes == 0 ? steps(std::true_type{})
+                                                                     : steps(std::false_type{});
+  for_each_vector<float>(length - done, [&](int64_t at, auto lanes) {
+    store(out + done + at, value(done + at, phase + at, lanes), lanes);
+  });
 }
 
-// The shifted and flipped image, black where it shows the padding.
-void crop_image(const LoadBatchArgs& args, Crop crop, uint8_t* out) {
-  const int64_t channels = args.channels, line = args.width * channels;
-  const int64_t pixels = args.width - std::abs(crop.right), skipped = larger(crop.right, 0);
-  const int64_t margin = larger(crop.flipped ? crop.right : -crop.right, 0);
-  const auto reverse = channels == 3   ? reverse_pixels<3>
-                       : channels == 1 ? reverse_pixels<1>
-                                       : reverse_pixels<0>;
-  std::memset(out, 0, args.length());
-  const int64_t last = smaller(args.height, args.height - crop.down);
-  for (int64_t y = larger(-crop.down, 0); y < last && pixels > 0; ++y) {
-    const uint8_t* from =
-        args.images.row<uint8_t>(crop.image) + (y + crop.down) * line + skipped * channels;
-    uint8_t* to = out + y * line + margin * channels;
-    if (crop.flipped) {
-      reverse(from, to, pixels, channels);
-    } else {
-      std::memcpy(to, from, pixels * channels);
+// Writes base + std * noise to runs of one row. Their quads are drawn together, as a run is often
+// shorter than a vector of them.
+template <class Out>
+class NoisyRuns {
+ public:
+  NoisyRuns(const LoadBatchArgs& args, int64_t row, float constant, float std)
+      : args_(args), row_(row), constant_(constant), std_(std) {}
+
+  // `base` has the run's values, or is null for the constant.
+  void add(int64_t first, int64_t count, const float* base = nullptr) {
+    while (count > 0) {
+      const int64_t skipped = first % kQuad,
+                    taken = smaller(count, (kMostQuads - quad_count_) * kQuad - skipped);
+      runs_[run_count_++] = {first, taken, quad_count_ * kQuad + skipped, base};
+      const int64_t quads = ceil_div(skipped + taken, kQuad);
+      for (int64_t q = 0; q < quads; q += kLanes<float>) {
+        const WordVec numbers = lane_numbers<WordVec>() + static_cast<uint32_t>(first / kQuad + q);
+        write_bytes(quads_ + quad_count_ + q, numbers, Whole{}, 0);
+      }
+      quad_count_ += quads, first += taken, count -= taken;
+      if (base) base += taken;
+      if (quad_count_ == kMostQuads) write();
     }
   }
-}
 
-template <class T>
-void load_rows(const LoadBatchArgs& args, int64_t begin, int64_t end) {
-  // The channels' statistics, repeated until they line up with whole vectors.
-  const int64_t period = int64_t{args.channels} * kLanes<T>, length = args.length();
-  std::vector<float> mean(period), scale(period);
-  for (int64_t i = 0; i < period; ++i) {
-    mean[i] = args.mean[i % args.channels];
-    scale[i] = 1.0f / args.std[i % args.channels];
+  void write() {
+    const float constant = constant_, std = std_;
+    if (std != 0) {
+      const RoundKeys keys(*args_.key);
+      const WordVec row_word = WordVec{} + static_cast<uint32_t>(row_),
+                    domain = WordVec{} + domain_word(Domain::Noise);
+      draw_normals(normals_, quad_count_, [&](int64_t q) {
+        return noise_words<VectorMath>(keys, read_bytes<WordVec>(quads_ + q, Whole{}, 0), row_word,
+                                       domain, 0);
+      });
+    }
+    for (int64_t r = 0; r < run_count_; ++r) {
+      const Run run = runs_[r];
+      Out* out = static_cast<Out*>(args_.out) + row_ * args_.length() + run.first;
+      const auto value = [&](int64_t at, auto lanes) {
+        const Vec<float> base = run.base ? load(run.base + at, lanes) : Vec<float>{} + constant;
+        return std == 0 ? base : base + std * load(normals_ + run.normals + at);
+      };
+      if (run.count < kLanes<float>) {
+        store(out, value(0, static_cast<int>(run.count)), static_cast<int>(run.count));
+        continue;
+      }
+      // The last vector overlaps the one before, which is quicker than storing a part of it.
+      for (int64_t done = 0; done < run.count; done += kLanes<float>) {
+        const int64_t at = smaller(done, run.count - kLanes<float>);
+        store(out + at, value(at, Whole{}));
+      }
+    }
+    run_count_ = quad_count_ = 0;
   }
-  std::vector<uint8_t> cropped(args.key ? length : 0);
-  for (int64_t row = begin; row < end; ++row) {
-    const Crop crop = args.crop(row);
-    if (args.key) crop_image(args, crop, cropped.data());
-    const uint8_t* pixels = args.key ? cropped.data() : args.images.row<uint8_t>(crop.image);
-    T* out = static_cast<T*>(args.out) + row * length;
-    int64_t phase = 0;
-    for_each_vector<T>(length, [&, mean = mean.data(), scale = scale.data()](int64_t at,
-                                                                             auto lanes) {
-      store(out + at, (load(pixels + at, lanes) - load(mean + phase)) * load(scale + phase), lanes);
-      phase = phase + kLanes<T> == period ? 0 : phase + kLanes<T>;
-    });
+
+ private:
+  struct Run {
+    int64_t first, count, normals;
+    const float* base;
+  };
+
+  const LoadBatchArgs& args_;
+  const int64_t row_;
+  const float constant_, std_;
+  int64_t run_count_ = 0, quad_count_ = 0;
+  Run runs_[kMostQuads];
+  alignas(64) uint32_t quads_[kMostQuads + kLanes<float>];
+  alignas(64) float normals_[kMostQuads * kQuad + kLanes<float>];
+};
+
+template <class In, class Out>
+class RowWriter {
+ public:
+  explicit RowWriter(const LoadBatchArgs& args)
+      : args_(args),
+        planes_(args.interleaved_out ? 1 : args.channels),
+        pixel_(args.channels / planes_),
+        line_(args.width * pixel_),
+        band_lines_(lines_in_a_band(args)),
+        nontemporal_(
+            worth_nontemporal(args.plan.rows * args.length() * (sizeof(In) + sizeof(Out)))),
+        bands_{{args, band_lines_}, {args, band_lines_}},
+        minus_mean_(args.channels * kStep),
+        scale_(args.channels * kStep),
+        sums_(args.plan.fold > 2 || args.noise_std != 0 ? band_lines_ * line_ * planes_ : 0) {
+    for (int64_t i = 0; i < args.channels * kStep; ++i) {
+      const int64_t channel = args.interleaved_out ? i % args.channels : i / kStep;
+      minus_mean_[i] = -args.mean[channel], scale_[i] = 1.0f / args.std[channel];
+    }
   }
-}
+
+  void write(int64_t row) {
+    const Rectangle cut = args_.cut(row);
+    sources_.clear();
+    for (int64_t j = 0; j < args_.plan.fold; ++j) {
+      const Source source = args_.source(row * args_.plan.fold + j);
+      if (source.weight != 0 || !cut.empty()) sources_.push_back(source);
+    }
+    const Rectangle erased = args_.erased(row);
+    for (int32_t top = 0; top < args_.height; top += band_lines_) {
+      const int32_t bottom = smaller(top + band_lines_, args_.height);
+      const bool streams = nontemporal_ && (bottom <= erased.top || top >= erased.bottom);
+      const auto finish = [&](auto terms_of) { write_band(row, top, bottom, streams, terms_of); };
+      if (!cut.empty()) {
+        const auto view = bands_[0].read(top, bottom, sources_[0], sources_[1], cut);
+        finish([&](int64_t plane) { return std::array{term(view, plane, 1)}; });
+      } else if (sources_.size() == 1) {
+        const auto view = bands_[0].read(top, bottom, sources_[0]);
+        finish([&](int64_t plane) { return std::array{term(view, plane, sources_[0].weight)}; });
+      } else if (sources_.size() == 2) {
+        const auto own = bands_[0].read(top, bottom, sources_[0]),
+                   other = bands_[1].read(top, bottom, sources_[1]);
+        finish([&](int64_t plane) {
+          return std::array{term(own, plane, sources_[0].weight),
+                            term(other, plane, sources_[1].weight)};
+        });
+      } else {
+        const int64_t count = add_up(top, bottom);
+        finish([&](int64_t plane) {
+          return std::array{Term<float>{sums_.data() + plane * count, 1}};
+        });
+      }
+    }
+    if (!erased.empty()) erase(row, erased);
+  }
+
+ private:
+  using Word = WordOf<In>;
+
+  // Where it can, a band has whole vectors, so that the next one starts aligned.
+  static int32_t lines_in_a_band(const LoadBatchArgs& args) {
+    const int64_t lines = kBandBytes / (int64_t{args.width} * args.channels * sizeof(In));
+    return static_cast<int32_t>(
+        smaller<int64_t>(lines >= 8 ? lines / 8 * 8 : larger<int64_t>(lines, 1), args.height));
+  }
+
+  static Term<In> term(BandView<Word> view, int64_t plane, float weight) {
+    return {reinterpret_cast<const In*>(view.data + plane * view.stride), weight};
+  }
+
+  // The weighted sum of any number of sources, into sums_. Returns the values of each plane.
+  int64_t add_up(int32_t top, int32_t bottom) {
+    const int64_t count = (bottom - top) * line_;
+    sums_.assign(band_lines_ * line_ * planes_, 0);
+    for (const Source& source : sources_) {
+      const auto view = bands_[0].read(top, bottom, source);
+      for (int64_t plane = 0; plane < planes_; ++plane) {
+        float* sums = sums_.data() + plane * count;
+        for_each_vector<float>(
+            count, [=, own = term(view, plane, source.weight)](int64_t at, auto lanes) {
+              store(sums + at, load(sums + at, lanes) + own.weight * load(own.values + at, lanes),
+                    lanes);
+            });
+      }
+    }
+    return count;
+  }
+
+  template <class TermsOf>
+  void write_band(int64_t row, int32_t top, int32_t bottom, bool streams, TermsOf terms_of) {
+    const int64_t count = (bottom - top) * line_;
+    NoisyRuns<Out> noise(args_, row, 0, args_.noise_std);
+    for (int64_t plane = 0; plane < planes_; ++plane) {
+      const Statistics statistics{&minus_mean_[plane * kStep], &scale_[plane * kStep],
+                                  pixel_ * kStep};
+      const int64_t first = (plane * args_.height + top) * line_;
+      if (args_.noise_std == 0) {
+        Out* out = static_cast<Out*>(args_.out) + row * args_.length() + first;
+        normalise(out, count, terms_of(plane), statistics, streams);
+      } else {
+        normalise(sums_.data() + plane * count, count, terms_of(plane), statistics, false);
+        noise.add(first, count, sums_.data() + plane * count);
+      }
+    }
+    if (args_.noise_std != 0) noise.write();
+  }
+
+  void erase(int64_t row, Rectangle box) {
+    NoisyRuns<Out> runs(args_, row, args_.erase_value, args_.erase_std);
+    for (int64_t plane = 0; plane < planes_; ++plane) {
+      for (int64_t y = box.top; y < box.bottom; ++y) {
+        runs.add((plane * args_.height + y) * line_ + box.left * pixel_,
+                 (box.right - box.left) * pixel_);
+      }
+    }
+    runs.write();
+  }
+
+  const LoadBatchArgs& args_;
+  const int64_t planes_, pixel_, line_;  // of the output
+  const int32_t band_lines_;
+  const bool nontemporal_;
+  Band<Word> bands_[2];
+  std::vector<float> minus_mean_, scale_, sums_;
+  std::vector<Source> sources_;
+};
 
 }  // namespace
 
 void load_batch(const LoadBatchArgs& args, Context& context) {
-  dispatch_floating(args.dtype, [&]<class T>(T) {
-    if constexpr (!std::is_same_v<T, double>) {
-      parallel(context, args.batch, args.length(),
-               [&](int64_t begin, int64_t end) { load_rows<T>(args, begin, end); });
-    }
+  const auto visits = args.plan.index.data ? Traversal::along_cycles(args.plan, args.length())
+                                           : std::vector<int32_t>();
+  dispatch_image(args.image_type, [&]<class In>(In) {
+    dispatch_image(args.dtype, [&]<class Out>(Out) {
+      if constexpr (!std::is_same_v<Out, uint8_t>) {
+        parallel(context, args.plan.rows, args.length() + 256, [&](int64_t begin, int64_t end) {
+          RowWriter<In, Out> writer(args);
+          for (int64_t visit = begin; visit < end; ++visit) writer.write(Traversal(visits)[visit]);
+        });
+      }
+    });
   });
 }
 

@@ -1,24 +1,14 @@
 #include <algorithm>
 
 #include "cpu/blend.h"
+#include "cpu/normals.h"
 #include "cpu/strips.h"
-#include "cpu/vector_math.h"
 
 namespace adamix::kernels {
 namespace {
 
-constexpr int64_t kTileQuads = 256, kTileLength = kTileQuads * kQuad;
+constexpr int64_t kTileQuads = kMostQuads, kTileLength = kTileQuads * kQuad;
 constexpr int kWidth = kLanes<float>;
-
-template <int First>
-constexpr int alternating_lane(int lane) {
-  return First + lane / 2 + lane % 2 * kWidth;
-}
-
-// Interleaves two vectors.
-ADAMIX_SHARED std::array<Vec<float>, 2> zip(Vec<float> a, Vec<float> b) {
-  return {shuffle<alternating_lane<0>>(a, b), shuffle<alternating_lane<kWidth / 2>>(a, b)};
-}
 
 // A tile is a piece of one long row, or several short rows, so that Philox always fills its lanes.
 struct Tiling {
@@ -58,24 +48,10 @@ class Tile {
   void draw(int64_t copy) {
     const RoundKeys keys(*noise_.key);
     const uint32_t copy_word = noise_.copy_word(copy);
-    const int64_t quads = rows * row_quads_;
-    // In two loops, each chain is short enough for the processor to overlap it with the next.
-    Words<VectorMath> words[kTileQuads / kWidth];
-    for (int64_t q = 0; q < quads; q += kWidth) {
-      words[q / kWidth] = noise_words<VectorMath>(keys, get(quads_ + q), get(row_words_ + q),
-                                                  get(domains_ + q), copy_word);
-    }
-    int64_t q = 0;
-    for (; q < quads; q += kWidth) {
-      Vec<float> z[kQuad];
-      quad_normals(words[q / kWidth], z);
-      // Lane i of z[j] belongs at element 4 * i + j.
-      const auto even = zip(z[0], z[2]), odd = zip(z[1], z[3]);
-      const std::array ordered{zip(even[0], odd[0]), zip(even[1], odd[1])};
-      for (int i = 0; i < kQuad; ++i)
-        store(normals_ + q * kQuad + i * kWidth, ordered[i / 2][i % 2]);
-    }
-    store(normals_ + q * kQuad, Vec<float>{});
+    draw_normals(normals_, rows * row_quads_, [&](int64_t q) {
+      return noise_words<VectorMath>(keys, get(quads_ + q), get(row_words_ + q), get(domains_ + q),
+                                     copy_word);
+    });
   }
 
   // A whole vector may be read past the end of a row.

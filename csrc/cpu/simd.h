@@ -152,6 +152,12 @@ ADAMIX_SHARED Vec<T> decode(Stored<T> bits) {
   }
 }
 
+// In the low half of each word; to even at a tie.
+ADAMIX_SHARED WordVec nearest_bfloat16(Vec<float> value) {
+  const auto bits = (WordVec)value;
+  return (bits + 0x7FFFu + (bits >> 16 & 1u)) >> 16;
+}
+
 // The vector form of round_to.
 template <class T>
 ADAMIX_SHARED Stored<T> encode(Vec<T> value) {
@@ -163,9 +169,7 @@ ADAMIX_SHARED Stored<T> encode(Vec<T> value) {
     return from_words<Stored<T>>((WordVec)rounded_level(value) & 0xFFu);
 #endif
   } else if constexpr (std::is_same_v<T, BFloat16>) {
-    const auto bits = (WordVec)value;
-    const WordVec nearest_even = (bits + 0x7FFFu + (bits >> 16 & 1u)) >> 16;
-    return from_words<Stored<T>>(value == value ? nearest_even : WordVec{} + 0x7FC0u);
+    return from_words<Stored<T>>(value == value ? nearest_bfloat16(value) : WordVec{} + 0x7FC0u);
   } else if constexpr (std::is_same_v<T, Half>) {
 #if defined(__AVX512F__)
     return (Stored<T>)_mm512_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT);

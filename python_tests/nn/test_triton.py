@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from adamix_ext import backends
-from adamix_ext.nn import MixUp, NoisyCopies
+from adamix_ext.nn import BatchAugment, MixUp, NoisyCopies
 
 triton = pytest.importorskip("triton")
 
@@ -47,10 +47,11 @@ def triton_sources(module, *inputs):
     ("backend", "module"),
     [
         ("kernels", NoisyCopies(2, 0.1, online=False)),
+        ("kernels", BatchAugment((0.4, 0.5, 0.6), 0.2, mixer=MixUp(), erase=0.5)),
         ("reference", NoisyCopies(2, 0.1)),
         pytest.param("reference", MixUp(cutmix_alpha=1.0), marks=pytest.mark.large),
     ],
-    ids=["off-line noise", "the reference's noise", "the reference's plan"],
+    ids=["off-line noise", "the whole batch", "the reference's noise", "the reference's plan"],
 )
 def test_it_compiles(tmp_path, backend, module):
     with backends.use(backend):

@@ -72,7 +72,7 @@ def test_coordinates_are_never_averaged(x, y):
 def test_coordinates_that_are_kept_stay_what_they_are():
     for module in MixUp(roles={"y": "keep"}), NoisyCopies(1, 0.1, roles={"y": "keep"}):
         assert module(X, BOXES)[1] is BOXES
-    with pytest.raises(ValueError, match="can't be mixed"):
+    with pytest.raises(ValueError, match="can't follow"):
         MixUp(roles={"y": "values"})(X, BOXES)
 
 

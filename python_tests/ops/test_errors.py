@@ -84,7 +84,14 @@ CASES = [
     (ax.sample_plan, (4, 2, 0.0), "alpha must be above 0, got 0"),
     (ax.sample_plan, (4, 2, float("nan")), "alpha must be above 0, got nan"),
     (ax.sample_cutmix_plan, (4, 0, 5, 1.0), "height and width"),
-    (ax.load_batch, (X, LABELS, THREE, THREE), "images must be uint8, got float32"),
+    (ax.load_batch, (X.long(), LABELS, THREE, THREE), "images must be float32.* got int64"),
+    (lambda: ax.load_batch(IMAGES, None, THREE, THREE, index=INDEX), (), "must be given together"),
+    (lambda: ax.load_batch(IMAGES, None, THREE, THREE, erase=2), (), "erase must lie in"),
+    (
+        lambda: ax.load_batch(IMAGES, LABELS[:2], THREE, THREE, index=INDEX + 2, weights=WEIGHTS),
+        (),
+        r"index must lie in \[0, 2\)",
+    ),
     (ax.load_batch, (IMAGES, LABELS + 1, THREE, THREE), r"rows must lie in \[0, 4\).* got 4"),
     (ax.load_batch, (IMAGES, LABELS, THREE[:1], THREE), r"mean must have shape \(3,\)"),
 ]

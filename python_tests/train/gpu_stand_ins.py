@@ -55,6 +55,15 @@ class RecordedGraph(TorchDispatchMode):
         super().__init__()
         self.calls, self.ahead = [], True
 
+    def __enter__(self):
+        self.random_state = torch.get_rng_state()
+        return super().__enter__()
+
+    def __exit__(self, error, *details):
+        super().__exit__(error, *details)
+        if error:  # a real capture has drawn nothing
+            torch.set_rng_state(self.random_state)
+
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         result = op(*args, **(kwargs or {}))
         if not (op.is_view or torch.Tag.inplace_view in op.tags or op.namespace == "profiler"):
