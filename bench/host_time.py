@@ -24,9 +24,9 @@ def contests() -> dict[str, tuple[Run, Run]]:
             runs = module_cases.transform("cpu", SHAPE, ours, cut).runs
             pairs[f"{name}, {'cuts' if cut else 'blends'}; timm"] = runs["adamix"], runs["timm"]
     x, (index, weights) = torch.randn(SHAPE), adamix_ext.sample_plan(SHAPE[0], 2, 1.0)
-    pairs["`torch.ops.adamix.mix`; `torch.ops.aten.lerp`"] = (
+    pairs["`torch.ops.adamix.mix`; `torch.ops.aten.add`"] = (
         lambda: torch.ops.adamix.mix(x, index, weights),
-        lambda: torch.ops.aten.lerp(x, x, x),
+        lambda: torch.ops.aten.add(x, x),
     )
     return pairs
 

@@ -1,8 +1,8 @@
 """AdaMixUp around a torchvision model as it comes."""
 
 import torch
-import torchvision
 from sklearn.datasets import load_digits
+from torchvision.models.resnet import BasicBlock, ResNet
 
 from adamix_ext.nn import AdaMixUp
 
@@ -12,7 +12,7 @@ images = torch.tensor(digits.images / 16, dtype=torch.float32, device=device)
 images, labels = images[:, None].expand(-1, 3, -1, -1), torch.tensor(digits.target, device=device)
 
 torch.manual_seed(0)
-model = torchvision.models.resnet18(num_classes=10).to(device)
+model = ResNet(BasicBlock, [1, 1, 1, 1], num_classes=10).to(device)
 ada = AdaMixUp(model)
 optimizer = torch.optim.Adam(ada.parameters(), 0.001, fused=True)
 # As the rate falls to 0, the statistics of batch normalisation catch up with the weights.

@@ -34,9 +34,8 @@ struct Noise {
 
 // `row_word` and `domain` are the low word of the row id, and its domain_word.
 template <class Math, class U = typename Math::U>
-ADAMIX_SHARED Words<Math> noise_words(const RoundKeys& keys, U quad, U row_word, U domain,
-                                      uint32_t copy_word) {
-  return philox<Math>({quad, row_word, U{} + copy_word, domain}, keys);
+ADAMIX_SHARED Words<Math> noise_counter(U quad, U row_word, U domain, uint32_t copy_word) {
+  return {quad, row_word, U{} + copy_word, domain};
 }
 
 template <class Math>

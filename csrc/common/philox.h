@@ -37,17 +37,20 @@ struct RoundKeys {
   }
 };
 
+template <class Math>
+ADAMIX_SHARED Words<Math> philox_round(const Words<Math>& words, const RoundKeys& keys, int round) {
+  typename Math::U high_a, low_a, high_c, low_c;
+  Math::multiply(words.a, 0xD2511F53u, high_a, low_a);
+  Math::multiply(words.c, 0xCD9E8D57u, high_c, low_c);
+  return {high_c ^ words.b ^ keys.low[round], low_c, high_a ^ words.d ^ keys.high[round], low_a};
+}
+
 // The counter is (position, row id, copy or attempt, domain word).
 template <class Math>
 ADAMIX_SHARED Words<Math> philox(Words<Math> counter, const RoundKeys& keys) {
   ADAMIX_UNROLL
-  for (int round = 0; round < RoundKeys::kRounds; ++round) {
-    typename Math::U high_a, low_a, high_c, low_c;
-    Math::multiply(counter.a, 0xD2511F53u, high_a, low_a);
-    Math::multiply(counter.c, 0xCD9E8D57u, high_c, low_c);
-    counter = {high_c ^ counter.b ^ keys.low[round], low_c, high_a ^ counter.d ^ keys.high[round],
-               low_a};
-  }
+  for (int round = 0; round < RoundKeys::kRounds; ++round)
+    counter = philox_round(counter, keys, round);
   return counter;
 }
 

@@ -76,9 +76,9 @@ class NoisyRuns {
       const RoundKeys keys(*args_.key);
       const WordVec row_word = WordVec{} + static_cast<uint32_t>(row_),
                     domain = WordVec{} + domain_word(Domain::Noise);
-      draw_normals(normals_, quad_count_, [&](int64_t q) {
-        return noise_words<VectorMath>(keys, read_bytes<WordVec>(quads_ + q, Whole{}, 0), row_word,
-                                       domain, 0);
+      draw_normals(normals_, quad_count_, keys, [&](int64_t q) {
+        return noise_counter<VectorMath>(read_bytes<WordVec>(quads_ + q, Whole{}, 0), row_word,
+                                         domain, 0);
       });
     }
     for (int64_t r = 0; r < run_count_; ++r) {

@@ -48,9 +48,9 @@ class Tile {
   void draw(int64_t copy) {
     const RoundKeys keys(*noise_.key);
     const uint32_t copy_word = noise_.copy_word(copy);
-    draw_normals(normals_, rows * row_quads_, [&](int64_t q) {
-      return noise_words<VectorMath>(keys, get(quads_ + q), get(row_words_ + q), get(domains_ + q),
-                                     copy_word);
+    draw_normals(normals_, rows * row_quads_, keys, [&](int64_t q) {
+      return noise_counter<VectorMath>(get(quads_ + q), get(row_words_ + q), get(domains_ + q),
+                                       copy_word);
     });
   }
 

@@ -17,14 +17,35 @@ ADAMIX_SHARED std::array<Vec<float>, 2> zip(Vec<float> a, Vec<float> b) {
   return {shuffle<alternating_lane<0>>(a, b), shuffle<alternating_lane<kLanes<float> / 2>>(a, b)};
 }
 
+// Philox of Count vectors of counters. A round waits for the one before, so they take turns.
+template <int Count, class CounterAt>
+ADAMIX_SHARED void philox_together(Words<VectorMath>* to, int64_t first, const RoundKeys& keys,
+                                   CounterAt counter_at) {
+  Words<VectorMath> words[Count];
+  ADAMIX_UNROLL
+  for (int i = 0; i < Count; ++i) words[i] = counter_at((first + i) * kLanes<float>);
+  ADAMIX_UNROLL
+  for (int round = 0; round < RoundKeys::kRounds; ++round) {
+    ADAMIX_UNROLL
+    for (int i = 0; i < Count; ++i) words[i] = philox_round(words[i], keys, round);
+  }
+  ADAMIX_UNROLL
+  for (int i = 0; i < Count; ++i) to[first + i] = words[i];
+}
+
 // Writes four normals for each of up to kMostQuads quads, in whole vectors of quads, and then a
-// vector of zeros. words_at(q) gives the Philox words of the vector from quad q on.
-template <class WordsAt>
-ADAMIX_SHARED void draw_normals(float* normals, int64_t quads, WordsAt words_at) {
-  constexpr int kWidth = kLanes<float>;
-  // In two loops, each chain is short enough for the processor to overlap it with the next.
+// vector of zeros. counter_at(q) gives the Philox counters of the vector from quad q on.
+template <class CounterAt>
+ADAMIX_SHARED void draw_normals(float* normals, int64_t quads, const RoundKeys& keys,
+                                CounterAt counter_at) {
+  constexpr int kWidth = kLanes<float>, kTogether = 4;
+  // In two steps, each chain is short enough for the processor to overlap it with the next.
   Words<VectorMath> words[kMostQuads / kWidth];
-  for (int64_t q = 0; q < quads; q += kWidth) words[q / kWidth] = words_at(q);
+  const int64_t vectors = ceil_div(quads, kWidth);
+  int64_t v = 0;
+  for (; v + kTogether <= vectors; v += kTogether)
+    philox_together<kTogether>(words, v, keys, counter_at);
+  for (; v < vectors; ++v) philox_together<1>(words, v, keys, counter_at);
   int64_t q = 0;
   for (; q < quads; q += kWidth) {
     Vec<float> z[kQuad];

@@ -195,6 +195,21 @@ ADAMIX_SHARED void store(T* to, Vec<T> value, Count count = {}) {
   write_bytes(to, encode<T>(value), count, sizeof(T));
 }
 
+#if defined(__AVX2__) && !defined(__AVX512F__)
+// Stores four vectors as uint8, in half the instructions that each would take alone.
+ADAMIX_SHARED void store_levels(uint8_t* to, const Vec<float> (&values)[4]) {
+  __m256i words[4];
+  // NaN converts to the least integer, which the packs saturate to 0.
+  ADAMIX_UNROLL
+  for (int i = 0; i < 4; ++i)
+    words[i] = _mm256_cvtps_epi32(_mm256_min_ps(_mm256_set1_ps(255), values[i]));
+  const __m256i bytes = _mm256_packus_epi16(_mm256_packs_epi32(words[0], words[1]),
+                                            _mm256_packs_epi32(words[2], words[3]));
+  write_bytes(to, _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)),
+              Whole{}, 0);
+}
+#endif
+
 // Loads float32 values into the lanes of A, which are fewer for double.
 template <class A>
 ADAMIX_SHARED Vec<A> load_floats(const float* from) {

@@ -86,7 +86,8 @@ __device__ __forceinline__ void draw_normals(const RoundKeys& keys, uint32_t row
                                              uint32_t step, float (&normals)[kPixels]) {
   const auto quad = [&](uint32_t at, float* four) {
     quad_normals(
-        noise_words<ScalarMath, uint32_t>(keys, at / kQuad, row, domain_word(Domain::Noise), 0),
+        philox(noise_counter<ScalarMath, uint32_t>(at / kQuad, row, domain_word(Domain::Noise), 0),
+               keys),
         four);
   };
   if (step == 1 && first % kQuad == 0) {

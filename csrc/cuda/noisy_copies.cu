@@ -61,7 +61,7 @@ struct Normals {
   __device__ __forceinline__ void draw(const RoundKeys& keys, uint32_t copy_word) {
     ADAMIX_UNROLL
     for (int q = 0; q < Count / kQuad; ++q) {
-      quad_normals(noise_words<ScalarMath>(keys, quad + q, row_word, domain, copy_word),
+      quad_normals(philox(noise_counter<ScalarMath>(quad + q, row_word, domain, copy_word), keys),
                    values + q * kQuad);
     }
   }

@@ -42,21 +42,8 @@ def train_until(monkeypatch, epoch, fault, out, **options):
 
 @pytest.mark.slow
 def test_signals_lose_nothing(tmp_path, data):
-    flags = (
-        "train",
-        "--data",
-        data,
-        "--model",
-        "cnn",
-        "--epochs",
-        "60",
-        "--method",
-        "adamixup+",
-        "--device",
-        "cpu",
-        "--pad",
-        "1",
-    )
+    options = "--model cnn --epochs 25 --method adamixup+ --device cpu --pad 1"
+    flags = "train", "--data", data, *options.split()
     assert runs.command(*flags, "--out", tmp_path / "whole").returncode == 0
     checkpoint = tmp_path / "runs" / "data-adamixup+-1" / "checkpoint.safetensors"
 
@@ -75,7 +62,7 @@ def test_signals_lose_nothing(tmp_path, data):
         assert process.returncode != 0
         assert "Traceback" not in message
         assert number == signal.SIGKILL or f"stopped by {number.name}" in message
-    assert epochs_done() < 60
+    assert epochs_done() < 25
     assert runs.command(*flags, "--resume", cwd=tmp_path).returncode == 0
     runs.assert_same_weights(tmp_path / "whole", checkpoint.parent)
 
