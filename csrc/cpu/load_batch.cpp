@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "cpu/band.h"
-#include "cpu/blend.h"
+#include "cpu/normalise.h"
 #include "cpu/normals.h"
 #include "cpu/parallel.h"
 #include "cpu/traversal.h"
@@ -12,38 +12,7 @@
 namespace adamix::kernels {
 namespace {
 
-constexpr int64_t kBandBytes = 6 << 10, kStep = 2 * kLanes<float>;
-
-// The mean and 1 / std of each value of a plane, as far as they take to line up with whole steps.
-struct Statistics {
-  const float *minus_mean, *scale;
-  int64_t period;
-};
-
-template <class In, class Out, size_t Count>
-[[gnu::noinline]] void normalise(Out* out, int64_t length, const std::array<Term<In>, Count> terms,
-                                 const Statistics statistics, bool nontemporal) {
-  const auto value = [=](int64_t at, int64_t phase, auto lanes) __attribute__((always_inline)) {
-    Vec<float> sum = load(statistics.minus_mean + phase);
-    ADAMIX_UNROLL
-    for (size_t j = 0; j < Count; ++j) sum += terms[j].weight * load(terms[j].values + at, lanes);
-    return sum * load(statistics.scale + phase);
-  };
-  int64_t done = 0, phase = 0;
-  const auto steps = [&](auto streams) __attribute__((always_inline)) {
-    for (; done + kStep <= length; done += kStep) {
-      store_pair<std::is_same_v<In, uint8_t>, streams>(
-          out + done, value(done, phase, Whole{}),
-          value(done + kLanes<float>, phase + kLanes<float>, Whole{}));
-      phase = phase + kStep == statistics.period ? 0 : phase + kStep;
-    }
-  };
-  nontemporal&& reinterpret_cast<uintptr_t>(out) % kVectorBytes == 0 ? steps(std::true_type{})
-                                                                     : steps(std::false_type{});
-  for_each_vector<float>(length - done, [&](int64_t at, auto lanes) {
-    store(out + done + at, value(done + at, phase + at, lanes), lanes);
-  });
-}
+constexpr int64_t kBandBytes = 6 << 10;
 
 // Writes base + std * noise to runs of one row. Their quads are drawn together, as a run is often
 // shorter than a vector of them.
@@ -128,14 +97,8 @@ class RowWriter {
         nontemporal_(
             worth_nontemporal(args.plan.rows * args.length() * (sizeof(In) + sizeof(Out)))),
         bands_{{args, band_lines_}, {args, band_lines_}},
-        minus_mean_(args.channels * kStep),
-        scale_(args.channels * kStep),
-        sums_(args.plan.fold > 2 || args.noise_std != 0 ? band_lines_ * line_ * planes_ : 0) {
-    for (int64_t i = 0; i < args.channels * kStep; ++i) {
-      const int64_t channel = args.interleaved_out ? i % args.channels : i / kStep;
-      minus_mean_[i] = -args.mean[channel], scale_[i] = 1.0f / args.std[channel];
-    }
-  }
+        statistics_(args),
+        sums_(args.plan.fold > 2 || args.noise_std != 0 ? band_lines_ * line_ * planes_ : 0) {}
 
   void write(int64_t row) {
     const Rectangle cut = args_.cut(row);
@@ -209,8 +172,7 @@ class RowWriter {
     const int64_t count = (bottom - top) * line_;
     NoisyRuns<Out> noise(args_, row, 0, args_.noise_std);
     for (int64_t plane = 0; plane < planes_; ++plane) {
-      const Statistics statistics{&minus_mean_[plane * kStep], &scale_[plane * kStep],
-                                  pixel_ * kStep};
+      const Statistics statistics = statistics_.of(plane);
       const int64_t first = (plane * args_.height + top) * line_;
       if (args_.noise_std == 0) {
         Out* out = static_cast<Out*>(args_.out) + row * args_.length() + first;
@@ -239,7 +201,8 @@ class RowWriter {
   const int32_t band_lines_;
   const bool nontemporal_;
   Band<Word> bands_[2];
-  std::vector<float> minus_mean_, scale_, sums_;
+  const StatisticsTable statistics_;
+  std::vector<float> sums_;
   std::vector<Source> sources_;
 };
 

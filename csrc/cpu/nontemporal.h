@@ -25,30 +25,6 @@ ADAMIX_SHARED void write_nontemporal(void* to, V bits) {
   write_bytes(to, bits, Whole{}, 0);
 }
 
-// Stores two vectors. `Plain` values are no NaN with a payload, which rounding could carry away.
-template <bool Plain, bool Nontemporal, class T>
-ADAMIX_SHARED void store_pair(T* to, Vec<float> first, Vec<float> second) {
-  const auto write = [](T* place, auto bits) {
-    Nontemporal ? write_nontemporal(place, bits) : write_bytes(place, bits, Whole{}, 0);
-  };
-#ifdef __AVX2__
-  // Narrowing both at once takes half of the shuffles.
-  if constexpr (Plain && std::is_same_v<T, BFloat16>) {
-    const WordVec low = nearest_bfloat16(first), high = nearest_bfloat16(second);
-#ifdef __AVX512F__
-    const __m512i order = _mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7);
-    return write(to,
-                 _mm512_permutexvar_epi64(order, _mm512_packus_epi32((__m512i)low, (__m512i)high)));
-#else
-    return write(to,
-                 _mm256_permute4x64_epi64(_mm256_packus_epi32((__m256i)low, (__m256i)high), 0xD8));
-#endif
-  }
-#endif
-  write(to, encode<T>(first));
-  write(to + kLanes<float>, encode<T>(second));
-}
-
 // These stores have no order of their own, so a thread ends its share of the work with this.
 inline void fence_nontemporal() {
 #ifdef __SSE2__

@@ -115,6 +115,17 @@ def test_a_batch_beyond_the_cache(dtype, channels_last):
     assert_close(load_batch(*arguments, **options), reference.load_batch(*arguments, **options))
 
 
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_bfloat16_rounds_a_tie_to_even(backend, channels):
+    images = torch.randint(256, (2, 9, 31, channels), dtype=torch.uint8)
+    mean, std = torch.arange(channels) * 200.0, 2.0 ** torch.arange(channels)
+    exact = ((images.float().mean(0, keepdim=True) - mean) / std).movedim(-1, 1)
+    plan = torch.tensor([[0, 1]]), torch.full((1, 2), 0.5)
+    images, mean, std, index, weights = (x.to(backend) for x in (images, mean, std, *plan))
+    out = load_batch(images, None, mean, std, dtype=torch.bfloat16, index=index, weights=weights)
+    assert torch.equal(out.cpu(), exact.bfloat16())
+
+
 def test_a_source_that_does_not_show_spreads_no_nan(backend):
     images = torch.ones(2, 6, 16, 3, device=backend).index_fill(0, h.key_of(1, backend), torch.nan)
     zero, index = torch.zeros(3, device=backend), torch.tensor([[0, 1]] * 2, device=backend)
