@@ -62,3 +62,11 @@ def backend(request):
 def either_backend(request):
     with backends.use(request.param):
         yield request.param
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config, log):
+    """The slowest tests are neighbours, which the default would leave to one worker."""
+    from xdist.scheduler import WorkStealingScheduling
+
+    return WorkStealingScheduling(config, log)

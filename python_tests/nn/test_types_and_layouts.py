@@ -76,6 +76,9 @@ def test_coordinates_that_are_kept_stay_what_they_are():
         MixUp(roles={"y": "values"})(X, BOXES)
 
 
+@pytest.mark.xfail(
+    torch.__version__ < "2.16", reason="Dynamo recurses on tv_tensors", raises=RecursionError
+)
 def test_typed_batches_pass_through_the_compiler():
     torch.compiler.reset()
     module, results = cutmix(), []
