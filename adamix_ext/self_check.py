@@ -36,10 +36,12 @@ def _calls(device: str, dtype: torch.dtype, leaves: list[Tensor]) -> list[tuple[
     boxes = integers(9, 9, 2, 2).sort(1).values.flatten(1)
     labels, masks, soft = integers(37, 9), integers(3, 9, 8, 32), leaf(9, 37).detach()
     cut, three, mean = (pair[0], pair[1].detach(), boxes), leaf(9, 3), std.detach().flatten()
+    patches = leaf(9, 2, 1, 2, 8)
     return [
         ("mix", lambda ops: ops.mix(x, *pair)),
         ("mix", lambda ops: ops.mix(odd, *many)),
         ("mix", lambda ops: ops.mix(own := x.detach().clone(), *cut[:2], out=own)),
+        ("mix", lambda ops: ops.mix(x, pair[0], patches)),
         ("cutmix", lambda ops: ops.cutmix(x, *cut)),
         ("cutmix", lambda ops: ops.cutmix(images, *cut)),
         ("soft_labels", lambda ops: ops.soft_labels(labels, *pair, 37, 0.1)),

@@ -45,6 +45,9 @@ BUDGETS = {
     "mix, gradient to the weights: two packs of two sources": Budget(
         rf"by_row_kernel<{_WIDE}, \(Dots\)1>", (110, 195), 4
     ),
+    "mix by masks: a pack in one cell, of two sources": Budget(
+        r"mask_sums_kernel<T, [48], SourcesOfRow", (90, 120), 2, registers=72
+    ),
     "cutmix: all paths of two packs": Budget(rf"write_rows_kernel<{_WIDE}, Paste", (870, 965), 2),
     "noisy_copies: a pack of one copy": Budget(
         r"simple_noise_kernel<T>", (95, 185), 0, registers=40

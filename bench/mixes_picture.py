@@ -6,7 +6,7 @@ import torch
 from matplotlib.figure import Figure
 from skimage import data
 
-from adamix_ext.nn import MixUp, NoisyCopies
+from adamix_ext.nn import FMix, MixUp, NoisyCopies, PatchMix
 
 NAMES, SIDE = ("cat", "cup"), 300
 
@@ -22,10 +22,13 @@ def main() -> None:
         "its partner": (x.flip(0), clean.flip(0)),
         "MixUp": MixUp(2, alpha=8.0)(x, y),
         "CutMix": MixUp(2, alpha=0, cutmix_alpha=8.0)(x, y),
+        "PatchMix": PatchMix(2, alpha=8.0)(x, y),
+        "FMix": FMix(2, alpha=8.0)(x, y),
         "a noisy copy": (NoisyCopies(1, std=40)(x, y)[0][2:], clean),
     }
-    figure = Figure(figsize=(10, 2.45), layout="constrained")
-    for axes, (title, (images, labels)) in zip(figure.subplots(1, 5), panels.items(), strict=True):
+    figure = Figure(figsize=(12, 2.2), layout="constrained")
+    row = figure.subplots(1, len(panels))
+    for axes, (title, (images, labels)) in zip(row, panels.items(), strict=True):
         shares = [f"{s:.0%} {n}" for s, n in zip(labels[0].tolist(), NAMES, strict=True) if s]
         axes.imshow(images[0].movedim(0, -1))
         axes.set(title=title, xlabel=", ".join(shares), xticks=[], yticks=[])

@@ -175,6 +175,34 @@ def loss(
     return Contest(functions, (logits,), moved, gradients=gradients)
 
 
+def mask_mix(
+    device: str,
+    shape: Shape,
+    cell: int,
+    dtype: torch.dtype = torch.float32,
+    layout: str = "",
+    boolean: bool = False,
+    gradients: bool = False,
+) -> Contest:
+    """By square cells, which the peers broadcast. For booleans they only select."""
+    rows, _, height, width = shape
+    x, index = data(shape, dtype, device, layout), _labelled_plan(rows, 1, device)[1]
+    own = torch.rand(rows, 1, 1, height // cell, width // cell, device=device)
+    masks = torch.cat((own < 0.5, own >= 0.5) if boolean else (own, 1 - own), 1)
+
+    def eager(x: Tensor, masks: Tensor) -> Tensor:
+        cells = (-1, cell) if cell > 1 else (-1,)
+        mine, other = (t.unflatten(3, cells).unflatten(2, cells) for t in (x, x[index[:, 1]]))
+        first, second = (masks[..., None, :, None] if cell > 1 else masks).unbind(1)
+        if boolean:
+            return torch.where(first, mine, other).reshape(shape)
+        return (mine * first.to(dtype)).addcmul_(other, second.to(dtype)).reshape(shape)
+
+    functions = contenders("mix", lambda op: lambda x, masks: op(x, index, masks), eager)
+    moved = (2 + 3 * gradients) * x.nbytes + (1 + 2 * gradients) * masks.nbytes
+    return Contest(functions, (x, masks), moved, gradients=gradients)
+
+
 def binary_loss(
     device: str, rows: int, classes: int, dtype: torch.dtype = torch.float32
 ) -> Contest:

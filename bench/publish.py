@@ -19,6 +19,7 @@ CPU_SETTINGS = {
     "cpu-avx2-2-like-for-like": "AVX2",
     "cpu-avx512-1-like-for-like": "One thread",
 }
+WHOLE_BATCH_SETTING = "cpu-avx2-1-like-for-like"
 SET_TITLES = {
     "fashion": "Fashion-MNIST: 6,000 images, the small CNN",
     "mnist": "MNIST: 6,000 images, the small CNN",
@@ -77,6 +78,39 @@ def heading(content: dict[str, Any], setting: str = "") -> str:
     return f"## {title}\n\nWith {versions}."
 
 
+def whole_batch(contents: dict[str, Any], results: list[Result]) -> Iterator[str]:
+    yield heading(contents, WHOLE_BATCH_SETTING).replace("## ", "## `BatchAugment` on ")
+    yield speed_pages.batch_table(results)
+    for run in saved("loader").values():
+        yield f"Through a DataLoader, by `python -m bench.loader` on {run['hardware']}:"
+        yield table(
+            "Images a second|timm's prefetcher and collate|`BatchAugment`|Ratio",
+            (
+                [
+                    name,
+                    *map(speed_pages.figure, row.values()),
+                    speed_pages.times(row["adamix"] / row["timm"]),
+                ]
+                for name, row in run["rows"].items()
+            ),
+        )
+
+
+def host_time() -> Iterator[str]:
+    run = json.loads((RESULTS / "host-time.json").read_text())
+    yield (
+        f"## Host time\n\n`python -m bench.host_time` on {run['hardware']}, with torch "
+        f"{run['torch']}: calls back to back, on a batch of {'×'.join(map(str, run['shape']))}."
+    )
+    yield table(
+        "Call; peer|Ours, µs|The peer, µs|Ratio",
+        (
+            [name, *map(speed_pages.figure, (ours, peer)), speed_pages.times(peer / ours)]
+            for name, (ours, peer) in run["rows"].items()
+        ),
+    )
+
+
 def other_tables() -> Iterator[str]:
     for cost in saved("reference").values():
         shapes = ", ".join("×".join(map(str, shape)) for shape in cost["shapes"])
@@ -130,9 +164,11 @@ def publish_speed() -> None:
         summaries += [
             f"On {contents['cuda']['hardware']}:",
             speed_pages.summary(results["cuda"], {}),
+            speed_pages.batch_table(results["cuda"]),
         ]
         headlines[contents["cuda"]["hardware"]] = results["cuda"]
-    fill("docs/speed.md", summaries)
+    batch = contents[WHOLE_BATCH_SETTING], results[WHOLE_BATCH_SETTING]
+    fill("docs/speed.md", [*summaries, *whole_batch(*batch), *host_time()])
     fill("README.md", [speed_pages.headline(headlines)])
     parts = []
     for setting in dict.fromkeys([*CPU_SETTINGS, *contents]):

@@ -15,6 +15,7 @@ MAIN_OPS = {
     "batch_augment": "`BatchAugment`",
     "mix": "`mix`",
     "mix, gradients": "`mix`, both gradients",
+    "mask_mix": "`mix` by masks",
     "cutmix": "`cutmix`",
     "noisy_copies": "`noisy_copies`",
     "soft_labels": "`soft_labels`",

@@ -7,6 +7,10 @@ STABLE_TORCH_LIBRARY(adamix, m) {
   m.def(
       "_mix_backward(Tensor grad, Tensor? x, Tensor index, Tensor weights, SymInt sources, "
       "bool channels_last, bool to_x) -> (Tensor, Tensor)");
+  m.def("_mask_mix(Tensor x, Tensor index, Tensor weights) -> Tensor");
+  m.def(
+      "_mask_mix_backward(Tensor grad, Tensor? x, Tensor index, Tensor weights, SymInt sources, "
+      "bool to_x) -> (Tensor, Tensor)");
   m.def("_cutmix(Tensor x, Tensor index, Tensor weights, Tensor boxes) -> Tensor");
   m.def(
       "_cutmix_into(Tensor x, Tensor index, Tensor weights, Tensor boxes, Tensor(a!) into) -> "

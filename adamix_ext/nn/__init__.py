@@ -3,8 +3,10 @@
 from adamix_ext.keys import subkey
 from adamix_ext.nn.adamixup import AdaMixUp, AdaMixUpStats
 from adamix_ext.nn.batch_augment import BatchAugment
+from adamix_ext.nn.classmix import ClassMix
 from adamix_ext.nn.loss import MixBinaryCrossEntropyLoss, MixCrossEntropyLoss, mixed_accuracy
 from adamix_ext.nn.manifold import ManifoldMixUp
+from adamix_ext.nn.mask_mixers import FMix, PatchMix
 from adamix_ext.nn.mixer import Mixer
 from adamix_ext.nn.mixup import MixUp
 from adamix_ext.nn.noisy_copies import NoisyCopies
@@ -15,12 +17,15 @@ __all__ = [
     "AdaMixUp",
     "AdaMixUpStats",
     "BatchAugment",
+    "ClassMix",
+    "FMix",
     "ManifoldMixUp",
     "MixBinaryCrossEntropyLoss",
     "MixCrossEntropyLoss",
     "MixUp",
     "Mixer",
     "NoisyCopies",
+    "PatchMix",
     "Plan",
     "RidgeEquivalent",
     "mixed_accuracy",

@@ -17,6 +17,7 @@ from adamix_ext.nn.randomness import online_key
 from adamix_ext.nn.roles import Roles, checked_roles
 from adamix_ext.nn.schema import Field
 from adamix_ext.ops.load_batch import load_batch
+from adamix_ext.ops.mix import mix
 from adamix_ext.reference.load_batch import default_dtype
 
 
@@ -112,18 +113,22 @@ class BatchAugment(Augmentation):
                 x2, y2 = split_partner(partner, x, y)
                 second = self._read(x2, y2, mixer, is_moved)
                 others = paired_values(batch, second)
+                y2 = mixer.targets_to_draw_from(x2, y2)
                 plan = mixer.draw_for_partner(images, second.main_input, y2, key, prob)
             elif images.shape[0] > 1:
-                plan = mixer.draw_with_prob(images, y, key, prob)
+                plan = mixer.draw_with_prob(images, mixer.targets_to_draw_from(x, y), key, prob)
         elif is_moved or (training and (self.erase or self.noise_std)):
             key = online_key(images.device, (self.mixer or self).generator)
         if plan is None and self.mixer is not None:
             plan = Plan.identity(images.shape[0], images.device)
         self.plan = plan
 
-        sources = images if rows is None else tv_types.plain(stored)
+        given_images = sources = images if rows is None else tv_types.plain(stored)
         if others and plan:
             sources = plan.sources(images, others[batch.main_number])
+        if plan is not None and plan.masks is not None:
+            # Masks may follow what the images show, so their result is moved, and not each source.
+            sources, rows = _masked(sources if rows is None else sources[rows], plan), None
         moves = None
         if key is not None and is_moved:
             moves = Moves(key, self.pad, self.flip, sources.shape[0], rows)
@@ -132,8 +137,8 @@ class BatchAugment(Augmentation):
                 pair = values[number], others[number] if others else None
                 values[number] = self._follow(field, *pair, images, moves, mixer)
 
-        if mixer is None or plan is None:
-            out = self._load(sources, rows, key, moves, None, training)
+        if mixer is None or plan is None or plan.masks is not None:
+            out = self._load(sources, rows, key, moves, None, training, like=given_images)
         elif _is_fused(plan, images):
             out = self._load(sources, rows, key, moves, plan, training)
         else:
@@ -178,8 +183,12 @@ class BatchAugment(Augmentation):
         mixer: Mixer | None,
     ) -> Tensor:
         """A target or a further input, moved and mixed as the images are."""
+        options = images.shape[2:], (self.mixer or self).ignore_index
+        if mixer is not None and self.plan is not None and self.plan.masks is not None:
+            value = mix_field(field, value, self.plan, images, mixer.smoothing, options[1], partner)
+            field = field._replace(role="values") if field.role == "classes" else field
+            return value if moves is None else moves.follow(field, value, *options)
         if moves is not None and value.dim() > 2:
-            options = images.shape[2:], (self.mixer or self).ignore_index
             if partner is None:
                 value = moves.follow(field, value, *options)
             else:
@@ -253,6 +262,14 @@ def _is_fused(plan: Plan, images: Tensor) -> bool:
     if plan.boxes is None:
         return True
     return plan.boxes.shape[1] == 4 and plan.axes is None and plan.size in (None, images.shape[2:])
+
+
+def _masked(sources: Tensor, plan: Plan) -> Tensor:
+    """Booleans only copy, so the images can keep their dtype."""
+    assert plan.masks is not None
+    if plan.masks.dtype != torch.bool:
+        sources = sources.to(accumulation_type(sources.dtype))
+    return mix(sources, plan.index, plan.masks)
 
 
 def _mixed_apart(sources: Tensor, moves: Moves | None, plan: Plan) -> Tensor:

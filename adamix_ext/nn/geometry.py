@@ -100,3 +100,11 @@ def feature_axes(features: Tensor, size: Sequence[int], channels_first: bool) ->
     same = [axes for axes in (first, last) if sides(features, axes) == tuple(size)]
     found = same or [axes for axes in (first, last) if in_proportion(sides(features, axes), size)]
     return found[0] if len(found) == 1 else None
+
+
+def unclear_map(x: Tensor, rank: int) -> ValueError:
+    return ValueError(
+        f"adamix: a tensor of shape {tuple(x.shape)} may be a map of the input at another "
+        f"resolution. To have it cut, give it the input's {rank} axes; to have it blended, flatten "
+        "its rows"
+    )

@@ -10,7 +10,6 @@ from adamix_ext.nn.plan import Plan, as_ids
 from adamix_ext.ops.mix_binary_cross_entropy import mix_binary_cross_entropy
 from adamix_ext.ops.mix_cross_entropy import mix_cross_entropy
 from adamix_ext.ops.soft_cross_entropy import soft_cross_entropy
-from adamix_ext.reference.cutmix import terms
 
 
 class _MixLoss(nn.Module):
@@ -165,13 +164,25 @@ def _labelled(
             ids = plan.sources(ids, partner)
         ids = as_ids(ids.squeeze(1) if ids.dim() == logits.dim() else ids)
         if ids.shape[1:] == logits.shape[2:]:
-            return ids, Plan.identity(ids.size(0), ids.device) if plan is None else plan.for_labels(
-                ids
-            )
+            return _with_plan(ids, plan)
     raise ValueError(
         "adamix: logits must be (B, C, ...), and target integer indices (B, ...) or soft labels "
         f"(B, C, ...), got {tuple(logits.shape)}, and {target.dtype} of shape {tuple(target.shape)}"
     )
+
+
+def _with_plan(ids: Tensor, plan: Plan | None) -> tuple[Tensor, Plan]:
+    """For the kernels, which know no masks: label maps follow those as ids."""
+    if plan is not None and (plan := plan.for_labels(ids)).masks is None:
+        return ids, plan
+    if plan is not None and plan.masks is not None:
+        if plan.masks.dtype != torch.bool:
+            raise ValueError(
+                "adamix: under floating masks, a position has several labels. Pass "
+                "plan.soft_labels(y, num_classes) with no plan, or make the masks boolean"
+            )
+        ids = plan.shown_ids(ids)
+    return ids, Plan.identity(ids.size(0), ids.device)
 
 
 def _mixed(soft: Tensor, plan: Plan | None, partner: Tensor | None, dtype: torch.dtype) -> Tensor:
@@ -202,7 +213,7 @@ def mixed_accuracy(
         right = mass.gather(1, predicted)
     else:
         ids, plan = labelled
-        labels, shares = terms(ids, plan.index, plan.weights, plan.boxes)
+        labels, shares = plan.terms(ids)
         mass = shares * (labels != ignore_index)
         right = mass * (labels == predicted)
     return right.sum() / mass.sum().clamp(min=torch.finfo(mass.dtype).tiny)

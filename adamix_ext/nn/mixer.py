@@ -83,6 +83,10 @@ class Mixer(Augmentation):
         """
         raise NotImplementedError(f"adamix: {type(self).__name__} must define draw(x, y, key)")
 
+    def targets_to_draw_from(self, x: Any, y: Any) -> Any:
+        """What `draw` gets as `y`, out of a batch as it was given."""
+        return y
+
     def draw_with_prob(self, x: Tensor, y: Any, key: Tensor, prob: Tensor) -> Plan:
         """`draw`, but each row is mixed only with the chance `prob`."""
         plan = self.draw(x, y, key)
@@ -92,7 +96,7 @@ class Mixer(Augmentation):
                 f"{x.size(0)} rows, got {type(plan).__name__}"
             )
         _, mixed = sample_partners(x.size(0), 2, subkey(key, OWN_SUBKEYS), 1.0, prob)
-        return plan.only_where(mixed)
+        return plan.drawn_for(x).only_where(mixed)
 
     def sample(self, x: Any, y: Any = None, *, partner: Any = None) -> Plan:
         """Draws a plan for a batch; in eval(), the plan that mixes nothing."""
@@ -100,9 +104,9 @@ class Mixer(Augmentation):
         if not self._is_training():
             return Plan.identity(main_input.size(0), main_input.device)
         if partner is None:
-            return self._sample(main_input, y)
-        other, y = split_partner(partner, x, y)
-        other = main_input_of(other, self.roles)
+            return self._sample(main_input, self.targets_to_draw_from(x, y))
+        x, y = split_partner(partner, x, y)
+        other, y = main_input_of(x, self.roles), self.targets_to_draw_from(x, y)
         return self.draw_for_partner(main_input, other, y, *self.key_and_prob(main_input.device))
 
     def forward(
@@ -124,9 +128,11 @@ class Mixer(Augmentation):
             others = paired_values(batch, other)
             if plan is None:
                 key, prob = self.key_and_prob(main_input.device)
+                y2 = self.targets_to_draw_from(x2, y2)
                 plan = self.draw_for_partner(main_input, other.main_input, y2, key, prob)
         elif plan is None:
-            plan = self._sample(main_input, y)
+            plan = self._sample(main_input, self.targets_to_draw_from(x, y))
+        plan = plan.drawn_for(main_input)
         smoothing, ignore_index, mixed, overwritten = self.smoothing, self.ignore_index, [], []
         for number, field in enumerate(batch.fields):
             value, second = batch.values[number], others[number] if others else None

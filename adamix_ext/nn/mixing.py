@@ -140,14 +140,17 @@ def _mix_numbers(
 
 def _for_numbers(field: Field, numbers: Tensor, plan: Plan, by_class: bool) -> Plan:
     """Targets follow a cut where they have positions. `by_class` is of axis 1."""
-    if plan.size is None:
+    if plan.size is None and plan.masks is None:
         return plan
+    if numbers.dim() > 2 and plan.masks is not None:
+        has_inputs_shape = numbers.shape[1:] == plan.size
+        return plan.for_labels(numbers[:, 0]) if by_class and not has_inputs_shape else plan
     if numbers.dim() > 2:
         has_channels_last = plan.axes is None and numbers.shape[1:-1] == plan.size
         if by_class and not has_channels_last and numbers.shape[1:] != plan.size:
             return plan.for_labels(numbers[:, 0])
         return plan
-    if not field.given and plan.fitted_to(numbers).boxes is not None:
+    if not field.given and not plan.fitted_to(numbers).is_blend:
         raise refusal(
             field.where,
             f"is as long as the axis that is cut, {numbers.size(1)}, so it may or may not follow "

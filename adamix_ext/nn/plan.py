@@ -7,11 +7,13 @@ import torch
 from torch import Tensor
 
 from adamix_ext.nn import geometry, tv_types
+from adamix_ext.nn import masks as mask_geometry
 from adamix_ext.nn.geometry import Axes, last_axes, sides
 from adamix_ext.ops.cutmix import cutmix
 from adamix_ext.ops.mix import mix
 from adamix_ext.ops.soft_labels import soft_labels
 from adamix_ext.reference.cutmix import terms
+from adamix_ext.reference.mix import expect_masks
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,10 +23,11 @@ class Plan:
     index: Tensor  # (B, k): the sources of each row
     weights: Tensor  # (B, k): each source's share of its row
     boxes: Tensor | None = None  # (B, 2 · cut axes), for CutMix: the starts, then the ends
-    size: tuple[int, ...] | None = None  # of the axes that the boxes lie in
+    size: tuple[int, ...] | None = None  # of the axes that the boxes lie in; for masks, of a row
     axes: Axes | None = None  # those axes, in the input; None for the last
     rank: int | None = None  # of that input
     has_partner: bool = False  # whether the sources from B on are those of a second batch
+    masks: Tensor | None = None  # (B, k, ...): weights at each position, as `mix` takes them
 
     def __init__(
         self,
@@ -35,6 +38,7 @@ class Plan:
         axes: Axes | None = None,
         rank: int | None = None,
         has_partner: bool = False,
+        masks: Tensor | None = None,
     ) -> None:
         # The generated method takes twice as long, as it also sets the defaults.
         object.__setattr__(self, "index", index)
@@ -44,6 +48,9 @@ class Plan:
             object.__setattr__(self, "size", size)
             object.__setattr__(self, "axes", axes)
             object.__setattr__(self, "rank", rank)
+        elif masks is not None:
+            object.__setattr__(self, "masks", masks)
+            object.__setattr__(self, "size", size)
         if has_partner:
             object.__setattr__(self, "has_partner", True)
 
@@ -51,6 +58,35 @@ class Plan:
     def identity(cls, rows: int, device: torch.device) -> "Plan":
         index = torch.arange(rows, device=device).unsqueeze(1)
         return cls(index, torch.ones(rows, 1, device=device, dtype=torch.float32))
+
+    @classmethod
+    def from_masks(cls, index: Tensor, masks: Tensor) -> "Plan":
+        """With weights at each position, whose means become the shares of the labels.
+
+        Args:
+            masks: (B, k, ...), with a length for each further axis of the input that divides it.
+                Floats, or booleans of which one is true at each position.
+        """
+        if masks.dim() < 3 or masks.shape[:2] != index.shape:
+            raise ValueError(
+                f"adamix: masks must have shape (B, k, ...) for an index (B, k), got "
+                f"{tuple(masks.shape)} and {tuple(index.shape)}"
+            )
+        if not (masks.is_floating_point() or masks.dtype == torch.bool):
+            raise ValueError(f"adamix: masks must be floating or boolean, got {masks.dtype}")
+        return cls(index, mask_geometry.shares_of(masks), masks=masks)
+
+    @property
+    def is_blend(self) -> bool:
+        """Whether every position of a row has the same weights."""
+        return self.boxes is None and self.masks is None
+
+    def drawn_for(self, x: Tensor) -> "Plan":
+        """Knowing its input, a plan of masks can tell that input's maps from other tensors."""
+        if self.masks is None or self.size is not None:
+            return self
+        expect_masks(x, self.index, self.masks)
+        return self.replace(size=tuple(x.shape[1:]))
 
     def replace(self, **changes: Any) -> "Plan":
         return Plan(**{name: changes.get(name, getattr(self, name)) for name in _FIELDS})
@@ -64,11 +100,11 @@ class Plan:
         return self._map(Tensor.pin_memory)
 
     def detach(self) -> "Plan":
-        return self.replace(weights=self.weights.detach())
+        return self._map(Tensor.detach)
 
     def blend(self) -> "Plan":
-        """With the same shares, and no boxes."""
-        if self.boxes is None:
+        """With the same shares, and no boxes or masks."""
+        if self.is_blend:
             return self
         return Plan(self.index, self.weights, has_partner=self.has_partner)
 
@@ -77,7 +113,12 @@ class Plan:
         mixed = mixed.view(-1, 1)
         own_alone = torch.arange(self.index.size(1), device=mixed.device) == 0
         boxes = None if self.boxes is None else self.boxes * mixed
-        return self.replace(weights=torch.where(mixed, self.weights, own_alone), boxes=boxes)
+        masks = self.masks
+        if masks is not None:
+            axes = ..., *[None] * (masks.dim() - 2)
+            masks = torch.where(mixed[axes], masks, own_alone[axes])
+        weights = torch.where(mixed, self.weights, own_alone)
+        return self.replace(weights=weights, boxes=boxes, masks=masks)
 
     def apply(
         self,
@@ -87,7 +128,7 @@ class Plan:
         scale_boxes: bool = False,
         partner: Tensor | None = None,
     ) -> Tensor:
-        """Mixes `x`: by the boxes where it is a map of the input, and else by the weights.
+        """Mixes `x`: by the boxes or masks where it is a map of the input, and else by the weights.
 
         Args:
             scale_boxes: cut `x` whatever its sides are, by the boxes of `scaled_to(x)`.
@@ -104,8 +145,10 @@ class Plan:
             return x if inplace else mixed.as_subclass(type(x))
         sources, out = self.sources(x, partner), x if inplace else None
         plan = self
-        if self.boxes is not None:
+        if not self.is_blend:
             plan = self.scaled_to(x) if scale_boxes else self.fitted_to(x)
+        if plan.masks is not None:
+            return mix(sources, plan.index, plan.masks, out=out)
         weights = plan.weights_for(x)
         if plan.boxes is None:
             return mix(sources, plan.index, weights, out=out)
@@ -128,6 +171,13 @@ class Plan:
     ) -> Tensor:
         """(B, num_classes, ...) from integer class ids (B, ...)."""
         plan, ids = self.for_labels(labels), as_ids(self.sources(labels, partner))
+        if plan.masks is not None:
+            options = num_classes, smoothing, ignore_index
+            if plan.masks.dtype == torch.bool:
+                ids = plan.shown_ids(ids)
+                return Plan.identity(ids.size(0), ids.device).soft_labels(ids, *options)
+            each = Plan.identity(ids.size(0), ids.device).soft_labels(ids, *options)
+            return mix(each, plan.index, plan.masks.unsqueeze(2))
         return soft_labels(
             ids, plan.index, plan.weights, num_classes, smoothing, ignore_index, plan.boxes
         )
@@ -160,6 +210,17 @@ class Plan:
             )
         return torch.cat((x, tv_types.plain(partner)))
 
+    def terms(self, sources: Tensor) -> tuple[Tensor, Tensor]:
+        """Each row's sources, (B, k, ...), and their weights at each position, to broadcast."""
+        gathered, shares = terms(sources, self.index, self.weights.detach(), self.boxes)
+        if self.masks is not None:
+            shares = mask_geometry.in_full(self.masks.detach(), sources)
+        return gathered, shares
+
+    def shown_ids(self, sources: Tensor) -> Tensor:
+        """`dominant`, for the rows that `index` counts, and a plan that is fitted to them."""
+        return _heaviest(*self.terms(sources)).squeeze(1)
+
     def weights_for(self, x: Tensor) -> Tensor:
         """Shares that add up to 1 only to float32's rounding would move equal rows of float64."""
         weights = self.weights
@@ -170,7 +231,9 @@ class Plan:
         return weights / torch.where((total - 1).abs() <= rounding, total, 1)
 
     def fitted_to(self, x: Tensor) -> "Plan":
-        """With boxes for the axes of `x` where it is a map of the input, and else with none."""
+        """With boxes or masks for `x` where it is a map of the input, and else with none."""
+        if self.masks is not None:
+            return self._with_masks_for(x, is_map=False)
         if self.boxes is None or self.size is None:
             return self
         if (plan := self._at_own_resolution(x)) is not None:
@@ -189,11 +252,7 @@ class Plan:
         if x.dim() == self.rank or not x.is_floating_point():
             return self.scaled_to(x)
         if self.rank is not None and len(new) > 1 and geometry.may_be_scaled_map(new, size):
-            raise ValueError(
-                f"adamix: a tensor of shape {tuple(x.shape)} may be a map of the input at another "
-                f"resolution. To have it cut, give it the input's {self.rank} axes; to have it "
-                "blended, flatten its rows"
-            )
+            raise geometry.unclear_map(x, self.rank)
         return self.blend()
 
     def scaled_to(self, x: Tensor, axes: Axes | None = None) -> "Plan":
@@ -202,6 +261,8 @@ class Plan:
         Args:
             axes: those of `x` to cut. By default they are the input's, or at another rank the last.
         """
+        if self.masks is not None:
+            return self._with_masks_for(x, is_map=True)
         if self.boxes is None or self.size is None:
             return self
         if axes is None and (plan := self._at_own_resolution(x)) is not None:
@@ -228,7 +289,7 @@ class Plan:
 
     def for_labels(self, labels: Tensor) -> "Plan":
         """For class ids (B, ...), one for a sample or one at each position, and for soft labels."""
-        if self.boxes is None or labels.dim() == 1:
+        if self.is_blend or labels.dim() == 1:
             return self.blend()
         if (plan := self.scaled_to(labels)).axes is not None:
             raise ValueError(
@@ -237,8 +298,16 @@ class Plan:
         return plan
 
     def _map(self, change: Callable[[Tensor], Tensor]) -> "Plan":
-        boxes = None if self.boxes is None else change(self.boxes)
-        return self.replace(index=change(self.index), weights=change(self.weights), boxes=boxes)
+        tensors = {name: getattr(self, name) for name in ("index", "weights", "boxes", "masks")}
+        return self.replace(**{name: change(t) for name, t in tensors.items() if t is not None})
+
+    def _with_masks_for(self, x: Tensor, is_map: bool) -> "Plan":
+        assert self.masks is not None
+        if (masks := mask_geometry.for_map(self.masks, self.size, x, is_map)) is None:
+            return self.blend()
+        is_resampled = masks.numel() != self.masks.numel()
+        weights = mask_geometry.shares_of(masks) if is_resampled else self.weights
+        return self.replace(masks=masks, weights=weights, size=tuple(x.shape[1:]))
 
     def _pick(
         self, x: Tensor, partner: Tensor | None, pick: Callable[[Tensor, Tensor], Tensor]
@@ -249,7 +318,7 @@ class Plan:
         sources = self.sources(values, partner)
         if plan.axes is not None:
             sources = geometry.with_axes_last(sources, plan.axes)
-        picked = pick(*terms(sources, plan.index, plan.weights.detach(), plan.boxes))
+        picked = pick(*plan.terms(sources))
         if plan.axes is not None:
             picked = geometry.with_axes_back(picked, plan.axes)
         return picked.as_subclass(type(x)) if kind else picked
@@ -301,6 +370,11 @@ def _ends_in(x: Tensor, size: tuple[int, ...]) -> bool:
 
 
 def _heaviest(sources: Tensor, shares: Tensor) -> Tensor:
+    if shares.dtype == torch.bool:
+        picked = sources[:, 0]
+        for j in range(1, sources.size(1)):
+            picked = torch.where(shares[:, j], sources[:, j], picked)
+        return picked[:, None]
     return sources.gather(1, shares.argmax(1, keepdim=True).expand_as(sources[:, :1]))
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections.abc import Sequence
 
 import torch
 import torch.distributed as dist
@@ -10,6 +11,7 @@ from torch.compiler import is_dynamo_compiling
 
 from adamix_ext.backends import has_kernels
 from adamix_ext.keys import new_key, subkey, with_stand_in
+from adamix_ext.ops.noisy_copies import noisy_copies
 from adamix_ext.private_torch import in_backward_pass
 from adamix_ext.tracing import is_capturing
 
@@ -54,3 +56,8 @@ def _launched_rank() -> int:
 _cached_rank = functools.cache(_launched_rank)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_cached_rank.cache_clear)
+
+
+def normals(shape: Sequence[int], key: Tensor) -> Tensor:
+    """Unit Gaussian noise in float32, on the key's device."""
+    return noisy_copies(key.new_zeros(shape, dtype=torch.float32), 1, 1.0, key, original=False)

@@ -6,7 +6,9 @@ from torch import Tensor
 from adamix_ext import reference
 from adamix_ext.layout import accumulation_type, empty_rows, is_channels_last
 from adamix_ext.ops import routing
+from adamix_ext.ops.mask_mix import mask_mix
 from adamix_ext.reference.checks import expect_no_uint8_gradient
+from adamix_ext.reference.mix import written_into
 from adamix_ext.tracing import in_function_transform, needs_grad
 
 
@@ -20,11 +22,14 @@ def mix(x: Tensor, index: Tensor, weights: Tensor, *, out: Tensor | None = None)
     Args:
         x: (N, ...) floating or uint8. The result keeps its dtype and memory format.
         index: (B, k) source rows.
-        weights: (B, k).
+        weights: (B, k). Or masks (B, k, ...), floating or boolean, with a length for each further
+            axis of `x` that divides it: a grid of equal cells.
         out: (B, ...) to write into; it may be `x` itself.
     """
     if routing.needs_reference(x):
         return reference.mix(x, index, weights, out=out)
+    if weights.dim() > 2:
+        return written_into(out, mask_mix(x, index, weights))
     if out is not None:
         return routing.write_into(out, mix, mix_into_kernel, x, index, weights)
     if needs_grad(x, weights):

@@ -7,6 +7,8 @@ from adamix_ext.tracing import can_read_values, is_transformed
 
 
 def mix(x: Tensor, index: Tensor, weights: Tensor, *, out: Tensor | None = None) -> Tensor:
+    if isinstance(weights, Tensor) and weights.dim() > 2:
+        return written_into(out, _by_masks(x, index, weights))
     expect_mix(x, index, weights)
     if is_transformed(x, weights, out):
         return written_into(out, weighted_sum(x, index, weights))
@@ -22,14 +24,31 @@ def expect_mix(x: Tensor, index: Tensor, weights: Tensor) -> None:
 
 def expect_plan(name: str, x: Tensor, index: Tensor, weights: Tensor) -> None:
     """For mixing the rows of `x`."""
+    expect_index(name, x, index)
+    checks.expect_dtype("weights", weights, checks.FLOATING)
+    checks.expect_shape("weights", weights, index.shape)
+    checks.expect_one_device({name: x, "weights": weights}.items())
+
+
+def expect_masks(x: Tensor, index: Tensor, masks: Tensor) -> None:
+    checks.expect_axes("index", index, "B", "k")
+    if (masks.dim(), masks.shape[:2]) != (x.dim() + 1, index.shape) or not all(
+        cells == side or (cells > 0 and side % cells == 0)
+        for cells, side in zip(masks.shape[2:], x.shape[1:], strict=True)
+    ):
+        checks.fail(
+            f"weights must have shape {tuple(index.shape)}, or after those a length that divides "
+            f"each further axis of x, got {tuple(masks.shape)} for x of shape {tuple(x.shape)}"
+        )
+
+
+def expect_index(name: str, x: Tensor, index: Tensor) -> None:
     checks.expect_dtype("index", index, checks.INTEGER)
     checks.expect_axes("index", index, "B", "k")
     shape = tuple(index.shape)
     if shape[1] < 1:
         checks.fail(f"index must have at least one column, got shape {shape}")
-    checks.expect_dtype("weights", weights, checks.FLOATING)
-    checks.expect_shape("weights", weights, shape)
-    checks.expect_one_device({name: x, "index": index, "weights": weights}.items())
+    checks.expect_one_device({name: x, "index": index}.items())
     if shape[0] and not x.size(0):
         checks.fail(f"index must be empty where there are no source rows, got shape {shape}")
     checks.expect_indices("index", index, x.size(0), "the source rows")
@@ -57,7 +76,7 @@ def sources(x: Tensor, index: Tensor) -> Tensor:
 def weighted_sum(x: Tensor, index: Tensor, weights: Tensor) -> Tensor:
     """The definition, for autograd and the compiler. It rounds as `blend` does."""
     dtype, total = accumulation_type(x.dtype), None
-    factors = weights.to(dtype).reshape(*index.shape, *[1] * (x.dim() - 1))
+    factors = weights.to(dtype).reshape(*weights.shape, *[1] * (x.dim() + 1 - weights.dim()))
     for j in reversed(range(index.size(1))):
         source, factor = x.index_select(0, index[:, j]).to(dtype), factors[:, j]
         # Only where it matters, so that the gradient of a weight of 0 stays what it is.
@@ -92,6 +111,25 @@ def gather(x: Tensor, rows: Tensor) -> Tensor:
 def is_each_row(x: Tensor, rows: Tensor) -> bool:
     """Whether x[rows] is known to be `x`."""
     return can_read_values(rows) and rows.tolist() == list(range(min(len(x), len(rows) + 1)))
+
+
+def _by_masks(x: Tensor, index: Tensor, masks: Tensor) -> Tensor:
+    checks.expect_dtype("x", x, checks.DATA)
+    checks.expect_axes("x", x, "N", "...")
+    expect_index("x", x, index)
+    if masks.dtype != torch.bool:
+        checks.expect_dtype("weights", masks, checks.FLOATING)
+    expect_masks(x, index, masks)
+    checks.expect_one_device({"x": x, "weights": masks}.items())
+    checks.expect_no_uint8_gradient(x, "weights", masks)
+    # An axis of several cells becomes two, so that its weights broadcast.
+    split, shape = x, x.shape
+    for axis in reversed(range(1, x.dim())):
+        if masks.size(axis + 1) not in (1, shape[axis]):
+            cells = masks.size(axis + 1)
+            split = split.unflatten(axis, (cells, shape[axis] // cells))
+            masks = masks.unsqueeze(axis + 2)
+    return in_layout_of(weighted_sum(split, index, masks).reshape(index.size(0), *shape[1:]), x)
 
 
 def _without_zero_weights(index: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:

@@ -6,7 +6,17 @@ from typing import Literal
 from adamix_ext.runs.options import AUTOMATIC, option
 from adamix_ext.train.models import MODELS
 
-METHOD_NAMES = "adamixup", "adamixup+", "mixup", "mixup+", "cutmix", "noisy", "none"
+METHOD_NAMES = (
+    "adamixup",
+    "adamixup+",
+    "mixup",
+    "mixup+",
+    "cutmix",
+    "patchmix",
+    "fmix",
+    "noisy",
+    "none",
+)
 
 
 @dataclass(frozen=True, kw_only=True)

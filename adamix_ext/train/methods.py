@@ -10,10 +10,12 @@ from torch import Tensor, nn
 from adamix_ext.errors import UserError
 from adamix_ext.nn import (
     AdaMixUp,
+    FMix,
     MixCrossEntropyLoss,
     Mixer,
     MixUp,
     NoisyCopies,
+    PatchMix,
     Plan,
     mixed_accuracy,
 )
@@ -153,6 +155,31 @@ class CutMixMethod(MixUpMethod):
         return f"CutMix, α = {config.alpha:g}{', fading out' if config.fade else ''}"
 
 
+class PatchMixMethod(MixUpMethod):
+    options = "alpha", "fade"
+    title = "PatchMix"
+
+    def __init__(self, config: Config, model: nn.Module, architecture: Architecture) -> None:
+        super().__init__(config, model, architecture)
+        self.mixer = self.new_mixer(config.alpha, is_table=len(architecture.shape) == 1)
+
+    def new_mixer(self, alpha: float, is_table: bool) -> Mixer:
+        return PatchMix(alpha=alpha, patch=1 if is_table else None, cut_axes=1 if is_table else 2)
+
+    @classmethod
+    def describe(cls, config: Config) -> str:
+        return f"{cls.title}, α = {config.alpha:g}{_extras(config)}"
+
+
+class FMixMethod(PatchMixMethod):
+    title = "FMix"
+
+    def new_mixer(self, alpha: float, is_table: bool) -> Mixer:
+        if is_table:
+            raise UserError("method fmix needs images; try patchmix")
+        return FMix(alpha=alpha, cut_axes=2)
+
+
 class MixUpPlus(MixUpMethod):
     recipe: ClassVar = {"cut_share": 0.5, "fade": True}
 
@@ -257,6 +284,8 @@ METHODS: dict[str, type[Method]] = {
     "mixup": MixUpMethod,
     "mixup+": MixUpPlus,
     "cutmix": CutMixMethod,
+    "patchmix": PatchMixMethod,
+    "fmix": FMixMethod,
     "noisy": NoisyMethod,
     "none": Method,
 }

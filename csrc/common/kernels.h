@@ -4,6 +4,7 @@
 #include "common/cutmix.h"
 #include "common/fold_weights.h"
 #include "common/load_batch.h"
+#include "common/mask_mix.h"
 #include "common/mix.h"
 #include "common/mix_binary_cross_entropy.h"
 #include "common/mix_cross_entropy.h"
@@ -16,6 +17,8 @@
 #define ADAMIX_KERNELS(X)                                              \
   X(mix, MixArgs)                                                      \
   X(mix_backward, MixBackwardArgs)                                     \
+  X(mask_mix, MaskMixArgs)                                             \
+  X(mask_mix_backward, MaskMixBackwardArgs)                            \
   X(cutmix, CutMixArgs)                                                \
   X(cutmix_backward, CutMixBackwardArgs)                               \
   X(soft_labels, SoftLabelsArgs)                                       \

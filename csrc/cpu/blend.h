@@ -50,19 +50,7 @@ ADAMIX_SHARED void blend_few(T* out, int64_t length, bool nontemporal,
     for (size_t j = 1; j < Count; ++j) sum += terms[j].weight * load(terms[j].values + at, lanes);
     return sum;
   };
-  int64_t done = 0;
-#if defined(__AVX2__) && !defined(__AVX512F__)
-  if constexpr (std::is_same_v<T, uint8_t>) {
-    for (; done + kVectorBytes <= length; done += kVectorBytes) {
-      Vec<T> sums[4];
-      ADAMIX_UNROLL
-      for (int i = 0; i < 4; ++i) sums[i] = sum_at(done + i * kLanes<T>, Whole{});
-      store_levels(out + done, sums);
-    }
-  }
-#endif
-  write_vectors(out + done, length - done, nontemporal,
-                [=](int64_t at, auto lanes) { return encode<T>(sum_at(done + at, lanes)); });
+  write_values(out, length, nontemporal, sum_at);
 }
 
 // Sums vectors from `at` on, of which the last has `lanes`. Together they hide each one's latency.

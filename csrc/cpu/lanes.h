@@ -25,7 +25,8 @@ struct RowLanes {
   ADAMIX_SHARED Value load(const T* column, int64_t stride) const {
     if (stride == 1) return adamix::load(column + first, count);
     Value value{};
-    for (int lane = 0; lane < used(); ++lane) value[lane] = column[(first + lane) * stride];
+    for (int lane = 0; lane < lanes_in<A>(count); ++lane)
+      value[lane] = column[(first + lane) * stride];
     return value;
   }
   template <class T, class V>
@@ -33,22 +34,13 @@ struct RowLanes {
     if constexpr (std::is_same_v<T, A>) {
       if (stride == 1) return adamix::store(column + first, value, count);
     }
-    for (int lane = 0; lane < used(); ++lane) {
+    for (int lane = 0; lane < lanes_in<A>(count); ++lane) {
       column[(first + lane) * stride] = static_cast<T>(value[lane]);
     }
   }
   template <class T>
   ADAMIX_SHARED void scatter(T* column, int64_t stride, WordVec at, WordVec value) const {
-    for (int lane = 0; lane < used(); ++lane) column[at[lane] * stride] = value[lane];
-  }
-
- private:
-  ADAMIX_SHARED int used() const {
-    if constexpr (std::is_same_v<Count, Whole>) {
-      return kLanes<A>;
-    } else {
-      return count;
-    }
+    for (int lane = 0; lane < lanes_in<A>(count); ++lane) column[at[lane] * stride] = value[lane];
   }
 };
 

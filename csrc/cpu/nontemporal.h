@@ -52,4 +52,22 @@ ADAMIX_SHARED void write_vectors(T* out, int64_t length, bool nontemporal, Bits 
   });
 }
 
+// The same for value(offset, count), which it rounds to T.
+template <class T, class Value>
+ADAMIX_SHARED void write_values(T* out, int64_t length, bool nontemporal, Value value) {
+  int64_t done = 0;
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  if constexpr (std::is_same_v<T, uint8_t>) {
+    for (; done + kVectorBytes <= length; done += kVectorBytes) {
+      Vec<T> values[4];
+      ADAMIX_UNROLL
+      for (int i = 0; i < 4; ++i) values[i] = value(done + i * kLanes<T>, Whole{});
+      store_levels(out + done, values);
+    }
+  }
+#endif
+  write_vectors(out + done, length - done, nontemporal,
+                [=](int64_t at, auto lanes) { return encode<T>(value(done + at, lanes)); });
+}
+
 }  // namespace adamix

@@ -49,6 +49,15 @@ ADAMIX_SHARED Vec<float> smaller(Vec<float> a, Vec<float> b) { return _mm256_min
 // A lane count, like an int, but known to cover the whole vector.
 struct Whole {};
 
+template <class T>
+constexpr int lanes_in(Whole) {
+  return kLanes<T>;
+}
+template <class T>
+constexpr int lanes_in(int count) {
+  return count;
+}
+
 template <class V>
 ADAMIX_SHARED V read_bytes(const void* from, Whole, int) {
   V value;
@@ -262,6 +271,18 @@ ADAMIX_SHARED V shuffle(V a, V b) {
     return __builtin_shuffle(a, b, decltype(a < b){Pick(Lane)...});
 #endif
   }(std::make_index_sequence<sizeof(V) / sizeof(a[0])>{});
+}
+
+// Lane i of the result is lane picks[i] of `values`.
+template <class V, class Picks>
+ADAMIX_SHARED V permute(V values, Picks picks) {
+#ifdef __clang__
+  V result;
+  for (size_t i = 0; i < sizeof(V) / sizeof(values[0]); ++i) result[i] = values[picks[i]];
+  return result;
+#else
+  return __builtin_shuffle(values, picks);
+#endif
 }
 
 template <int Distance>

@@ -9,7 +9,8 @@ constexpr int64_t kMostComparisons = 1 << 24;
 
 template <class A>
 __device__ __forceinline__ Use<A> use_of(const Plan& plan, int64_t entry) {
-  return {entry, static_cast<uint32_t>(entry / plan.fold), plan.weight<A>(entry)};
+  return {entry, static_cast<uint32_t>(entry / plan.fold),
+          plan.weights ? plan.weight<A>(entry) : 0};
 }
 
 // Warp t finds the place of entry t, and the start of source t, by counting what comes before.

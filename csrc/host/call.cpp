@@ -123,20 +123,25 @@ const int64_t* Call::key(const Argument& argument) {
   return static_cast<const int64_t*>(dense(argument.expect_dtype(DType::Int64), DType::Int64));
 }
 
-Plan Call::plan(const Argument& index, const Argument& weights, int64_t sources, DType dtype) {
+Plan Call::plan(const Argument& index, int64_t sources) {
   index.expect_dim(2, "(B, k)");
   ADAMIX_CHECK(index.sizes[1] >= 1, "index must have at least one column, got shape ",
                describe(index.sizes));
   ADAMIX_CHECK(larger(index.sizes[0], index.sizes[1]) <= INT32_MAX,
                "index must have under 2^31 rows and columns, got shape ", describe(index.sizes));
-  weights.expect_floating().expect_shape(index.sizes);
-  const Plan plan{ints(index), dense(weights, accumulation_type(dtype)), index.sizes[0],
-                  index.sizes[1], sources};
+  const Plan plan{ints(index), nullptr, index.sizes[0], index.sizes[1], sources};
   ADAMIX_CHECK(sources > 0 || plan.rows == 0,
                "index must be empty where there are no source rows, got shape ",
                describe(index.sizes));
   expect_range("index", plan.index, plan.entries(), sources, "the source rows");
   return plan;
+}
+
+Plan Call::plan(const Argument& index, const Argument& weights, int64_t sources, DType dtype) {
+  Plan result = plan(index, sources);
+  result.weights =
+      dense(weights.expect_floating().expect_shape(index.sizes), accumulation_type(dtype));
+  return result;
 }
 
 bool Call::in_range(Ints values, int64_t count, int64_t end, std::optional<int64_t> ignored) const {

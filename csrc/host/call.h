@@ -30,6 +30,8 @@ class Call final : public Context {
   // `argument` broadcast to `sizes`.
   const void* copy(const Argument& argument, Sizes sizes, DType dtype, Order order);
 
+  // With no weights.
+  Plan plan(const Argument& index, int64_t sources);
   // `dtype` is that of the data that the plan will mix.
   Plan plan(const Argument& index, const Argument& weights, int64_t sources, DType dtype);
   // On CUDA the kernels check instead, since a look from here would synchronise.

@@ -62,6 +62,7 @@ def all_arguments(device, rows=5, dtype=torch.float64, positions=False):
     masks = torch.randint(4, (rows, 2, 3), device=device)
     labelled = masks, index, leaf(rows, 2)
     return arguments | {
+        "mix": (leaf(rows, 2, 2, 4, layout="channels_last"), index, leaf(rows, 2, 1, 2, 2)),
         "cutmix": (leaf(rows, 3, 4), index, leaf(rows, 2), boxes[:, 1::2]),
         "soft_labels": (*labelled, 4, 0.1, 3, boxes),
         "mix_cross_entropy": (leaf(rows, 4, 2, 3), *labelled, 0.1, 3, "mean", None, boxes),
@@ -143,9 +144,12 @@ def test_fake_kernels_match_the_real_ones(device, dtype, positions):
             return op(*args, **(kwargs or {}))
 
     arguments = all_arguments(device, dtype=dtype, positions=positions)
+    other_mix = all_arguments(device, dtype=dtype, positions=not positions)["mix"]
     with CheckPrivateOps():
         with_gradients([getattr(adamix_ext, name)(*arguments[name]) for name in NAMES], arguments)
+        with_gradients(adamix_ext.mix(*other_mix), other_mix)
         with torch.no_grad():
+            adamix_ext.mix(*other_mix, out=torch.empty_like(other_mix[0]))
             for name in "mix", "cutmix":
                 getattr(adamix_ext, name)(
                     *arguments[name], out=torch.empty_like(arguments[name][0])

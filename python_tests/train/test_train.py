@@ -48,6 +48,8 @@ def test_the_papers_loss_learns_the_papers_region(tmp_path):
         pytest.param({"method": "mixup", "hidden": True, "copies": 1}, marks=pytest.mark.report),
         {"method": "noisy", "copies": 2, "offline": True, "optimizer": "adamw"},
         {"method": "cutmix", "smoothing": 0.1},
+        {"method": "patchmix"},
+        {"method": "fmix"},
         {"method": "mixup+"},
         pytest.param({"method": "adamixup+", "smoothing": 0.1}, marks=pytest.mark.report),
         {"method": "adamixup+", "fold": 3, "hidden": True},
