@@ -14,6 +14,7 @@ from adamix_ext.ops.mix import mix
 from adamix_ext.ops.mix_binary_cross_entropy import mix_binary_cross_entropy
 from adamix_ext.ops.mix_cross_entropy import mix_cross_entropy
 from adamix_ext.ops.noisy_copies import noisy_copies
+from adamix_ext.ops.paste import paste
 from adamix_ext.ops.sample_gamma import sample_gamma
 from adamix_ext.ops.sample_plan import sample_cutmix_plan, sample_plan
 from adamix_ext.ops.soft_cross_entropy import soft_cross_entropy
@@ -28,6 +29,7 @@ __all__ = [
     "mix_cross_entropy",
     "new_key",
     "noisy_copies",
+    "paste",
     "sample_cutmix_plan",
     "sample_gamma",
     "sample_plan",

@@ -36,7 +36,7 @@ def _calls(device: str, dtype: torch.dtype, leaves: list[Tensor]) -> list[tuple[
     boxes = integers(9, 9, 2, 2).sort(1).values.flatten(1)
     labels, masks, soft = integers(37, 9), integers(3, 9, 8, 32), leaf(9, 37).detach()
     cut, three, mean = (pair[0], pair[1].detach(), boxes), leaf(9, 3), std.detach().flatten()
-    patches = leaf(9, 2, 1, 2, 8)
+    patches, windows = leaf(9, 2, 1, 2, 8), integers(9, 9, 2, 2, 2, 2).sort(3).values.flatten(2)
     return [
         ("mix", lambda ops: ops.mix(x, *pair)),
         ("mix", lambda ops: ops.mix(odd, *many)),
@@ -44,6 +44,8 @@ def _calls(device: str, dtype: torch.dtype, leaves: list[Tensor]) -> list[tuple[
         ("mix", lambda ops: ops.mix(x, pair[0], patches)),
         ("cutmix", lambda ops: ops.cutmix(x, *cut)),
         ("cutmix", lambda ops: ops.cutmix(images, *cut)),
+        ("paste", lambda ops: ops.paste(x.detach(), pair[0], windows, (9, 30))),
+        ("paste", lambda ops: ops.paste(masks, pair[0], windows, (9, 30), -100, True)),
         ("soft_labels", lambda ops: ops.soft_labels(labels, *pair, 37, 0.1)),
         ("mix_cross_entropy", lambda ops: ops.mix_cross_entropy(odd, labels, *pair, 0.1)),
         ("mix_cross_entropy", lambda ops: ops.mix_cross_entropy(x, masks, *pair, boxes=boxes)),

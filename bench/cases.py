@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from bench import batch_cases
+from bench import batch_cases, mosaic_cases
 from bench import module_cases as modules
 from bench import op_cases as ops
 from bench.contest import Case, Contest
@@ -102,6 +102,21 @@ def _whole_batch(seed: int) -> Iterator[Case]:
         yield _case("Random sweep", batch_cases.batch_augment, shape)
 
 
+def _windows(device: str, seed: int) -> Iterator[Case]:
+    rows, case = 16 if device == "cpu" else 64, functools.partial(_case, "Windows")
+    large = rows, 3, 640, 640
+    yield case(mosaic_cases.paste, large)
+    yield case(mosaic_cases.paste, large, layout="channels_last")
+    yield case(mosaic_cases.paste, large, dtype=F32)
+    yield case(mosaic_cases.paste, (4 * rows, 3, 224, 224), dtype=BF16, resize=True)
+    yield case(mosaic_cases.paste, SMALL, dtype=F32, resize=True)
+    draw = random.Random(seed)
+    untuned = draw.randint(4, 24), 3, draw.randint(200, 900), draw.randint(200, 900)
+    for beside in ("opencv", "albumentations", "kornia") if device == "cpu" else ("kornia",):
+        yield case(mosaic_cases.mosaic, large, beside=beside)
+        yield _case("Random sweep", mosaic_cases.mosaic, untuned, beside=beside)
+
+
 def _collate() -> Iterator[Case]:
     case = functools.partial(_case, "Modules and drop-ins", modules.collate)
     for samples in "PIL", "arrays":
@@ -179,4 +194,5 @@ def _scaling() -> Iterator[Case]:
 def all_cases(device: str, sweep_seed: int) -> list[Case]:
     large = (64 if device == "cpu" else 256, 3, 224, 224)
     cases = [*_core(large), *_serial(), *_modules(large), *(_collate() if device == "cpu" else ())]
-    return [*cases, *_whole_batch(sweep_seed), *_wide(), *_sweep(sweep_seed), *_scaling()]
+    cases = [*_whole_batch(sweep_seed), *_windows(device, sweep_seed), *cases]
+    return [*cases, *_wide(), *_sweep(sweep_seed), *_scaling()]

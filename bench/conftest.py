@@ -1,7 +1,6 @@
 import json
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
 from pathlib import Path
 
 import pytest
@@ -29,10 +28,16 @@ def _file(config: pytest.Config) -> Path:
     return RESULTS / f"speed-{setting(config.getoption('device'))}.json"
 
 
+def _saved_cases(config: pytest.Config) -> dict[str, Result]:
+    cases = json.loads(_file(config).read_text())["cases"] if _file(config).exists() else {}
+    return {name: Result(**case) for name, case in cases.items()}
+
+
 def pytest_configure(config: pytest.Config) -> None:
-    if config.getoption("resume") and _file(config).exists():
-        cases = json.loads(_file(config).read_text())["cases"]
-        _RESULTS.update({name: Result(**case) for name, case in cases.items()})
+    if config.getoption("resume"):
+        _RESULTS.update(_saved_cases(config))
+    elif config.getoption("save") and not hasattr(config, "workerinput"):
+        _file(config).unlink(missing_ok=True)
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
@@ -53,18 +58,20 @@ def device(pytestconfig: pytest.Config) -> Iterator[str]:
 @pytest.fixture
 def record(request: pytest.FixtureRequest, device: str) -> Callable[[Result], None]:
     def keep(result: Result) -> None:
+        config = request.config
         _RESULTS[request.node.name] = result
-        if request.config.getoption("save"):
-            facts = describe_machine(device) | {
-                "sweep_seed": request.config.getoption("sweep_seed")
-            }
-            cases = {name: asdict(case) for name, case in _RESULTS.items()}
-            write_json(_file(request.config), facts | {"cases": cases})
+        if config.getoption("save"):
+            # Other workers save their cases in the same file, each in its turn.
+            cases = {name: vars(case) for name, case in (_saved_cases(config) | _RESULTS).items()}
+            facts = describe_machine(device) | {"sweep_seed": config.getoption("sweep_seed")}
+            write_json(_file(config), facts | {"cases": cases})
 
     return keep
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    if terminalreporter.config.getoption("save"):
+        _RESULTS.update(_saved_cases(terminalreporter.config))
     terminalreporter.section("ratio to the best peer, worst first")
     for result in sorted(filter(Result.best, _RESULTS.values()), key=Result.ratio):
         peer = str(result.best())

@@ -18,6 +18,7 @@ Functions = dict[str, Callable[..., Any]]
 OURS = "adamix", "torch.ops", "adamix compiled"
 COMPILED = "compiled", "compiled, planar"
 PEERS = "eager", *COMPILED, "matmul", "embedding_bag", "timm", "torchvision", "kornia"
+PEERS += "opencv", "albumentations"
 LIMIT = "copy"
 
 

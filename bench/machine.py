@@ -18,7 +18,7 @@ def describe_machine(device: str) -> dict[str, str]:
     threads = torch.get_num_threads()
     cpu = f"{torch.cpu.get_capabilities()['cpu_name']}, {binaries.INSTRUCTION_SET}"
     hardware = f"{cpu}, {threads} thread{'s' * (threads > 1)}"
-    names = "torch", "timm", "torchvision", "kornia"
+    names = "torch", "timm", "torchvision", "kornia", "albumentations"
     return {"hardware": hardware if device == "cpu" else torch.cuda.get_device_name()} | {
         name: version(name) for name in names if find_spec(name)
     }

@@ -87,6 +87,9 @@ BUDGETS = {
     "load_batch, one channel: the same": Budget(
         r"load_batch_kernel<T, 1, false>", (205, 240), 1, registers=64, **_IMAGES
     ),
+    "paste, float32 / uint8: all paths of a window, for eight words": Budget(
+        r"paste_kernel<T>", (840, 1640), 16, registers=80, **_IMAGES | {"sign": "(.*?FFMA){8}"}
+    ),
 }
 
 

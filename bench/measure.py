@@ -10,7 +10,7 @@ import torch
 
 from bench.contest import Run
 
-TURN_SECONDS, ROUNDS = 0.01, 9
+TURN_SECONDS, ROUNDS = 0.01, {"cpu": 9, "cuda": 5}
 
 
 def clock() -> float:
@@ -44,7 +44,7 @@ def in_turns(
     runs: dict[str, Run],
     prepare: Callable[[], None],
     device: str,
-    rounds: int = ROUNDS,
+    rounds: int = ROUNDS["cpu"],
     calls_in_a_mean: int = 0,
 ) -> dict[str, list[float]]:
     """Each contender's time in each round. Their order is shuffled, and the first is a warm-up."""
@@ -65,10 +65,13 @@ def summary(times: list[float]) -> dict[str, float]:
 def graph_seconds(run: Run, calls: int = 10) -> float:
     """A GPU's own time, without the host's. The current stream must be a side stream."""
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
+    graph.capture_begin()
+    try:
         for _ in range(calls):
             run()
-    return statistics.median(seconds(graph.replay, 5) for _ in range(5)) / calls
+    finally:
+        graph.capture_end()
+    return statistics.median(seconds(graph.replay, 2) for _ in range(3)) / calls
 
 
 def peak_bytes(run: Run, device: str) -> int:

@@ -17,6 +17,8 @@ MAIN_OPS = {
     "mix, gradients": "`mix`, both gradients",
     "mask_mix": "`mix` by masks",
     "cutmix": "`cutmix`",
+    "paste": "`paste`",
+    "mosaic": "`Mosaic`",
     "noisy_copies": "`noisy_copies`",
     "soft_labels": "`soft_labels`",
     "loss, gradients": "The loss and its gradient",

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from bench import measure
+from bench import measure, turns
 from bench.cases import all_cases
 from bench.contest import LIMIT, copy_of
 from bench.ranking import Result
@@ -22,6 +22,16 @@ def pytest_generate_tests(metafunc):
 
 
 def test_speed(record, device, case):
+    with turns.together():
+        contest, runs = checked_runs(case, device)
+        gc.collect()
+        measure.clock()  # waits for the GPU
+    with turns.alone():
+        time_runs(record, device, case, contest, runs)
+
+
+def checked_runs(case, device):
+    torch.cuda.empty_cache()
     torch.compiler.reset()
     torch.manual_seed(0)
     np.random.seed(0)
@@ -32,12 +42,15 @@ def test_speed(record, device, case):
     for run in runs.values():
         contest.write_inputs()
         contest.check(run())
-    runs = runs | {LIMIT: copy_of(contest.moved_bytes, device)}
-    gc.collect()
+    return contest, runs | {LIMIT: copy_of(contest.moved_bytes, device)}
+
+
+def time_runs(record, device, case, contest, runs):
+    rounds = measure.ROUNDS[device]
     gc.disable()
     try:
         times = measure.in_turns(
-            runs, contest.write_inputs, device, calls_in_a_mean=contest.calls_in_a_mean
+            runs, contest.write_inputs, device, rounds, contest.calls_in_a_mean
         )
     finally:
         gc.enable()
@@ -47,7 +60,7 @@ def test_speed(record, device, case):
     for name in compared:
         result.runs[name]["peak_bytes"] = measure.peak_bytes(runs[name], device)
     record(result)  # before the capture, which can fail on its own
-    for name in compared if device == "cuda" else ():
+    for name in (*compared, LIMIT) if device == "cuda" else ():
         if not any(word in name or word in case.name for word in UNCAPTURED):
             result.runs[name]["graph_us"] = round(measure.graph_seconds(runs[name]) * 1e6, 2)
-            record(result)
+    record(result)

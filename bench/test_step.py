@@ -11,7 +11,7 @@ from adamix_ext.runs.machine import choose_device
 from adamix_ext.train.loop import Trainer
 from adamix_ext.train.recipes import resolve, source_of
 from adamix_ext.train.world import World
-from bench import measure, op_cases
+from bench import measure, op_cases, turns
 from bench.ranking import Result
 
 SHAPES = {"cnn": (28, 28, 1), "resnet18": (32, 32, 3)}
@@ -70,16 +70,16 @@ def test_step(record, tmp_path, device, model):
     np.savez(tmp_path / "data.npz", x_train=images, y_train=np.arange(1000) % 10)
     torch.backends.cudnn.benchmark = True
     # A CPU takes minutes to compile the ResNet.
-    names = ["adamix", "reference", "eager", *["adamix compiled"] * (device == "cuda")]
-    steps = {name: step_of(name, model, str(tmp_path / "data.npz"), device) for name in names}
-    trainer, run = steps["adamix"]
-    run(trainer.step)
-    share = kernel_share(lambda: run(trainer.step), device)
-    runs = {name: run for name, (_, run) in steps.items()}
-    for run in runs.values():
-        measure.seconds(run, 5 if device == "cuda" else 1)  # past the capture
-    times = measure.in_turns(runs, lambda: None, device, rounds=5 if model == "resnet18" else 41)
-    assert all(trainer.step.totals.isfinite().all() for trainer, _ in steps.values())
-    figures = {name: measure.summary(values) for name, values in times.items()}
-    figures["adamix"]["kernel_share"] = share
-    record(Result("Training step", "step", f"AdaMixUp step, {model}", 0, figures))
+    names = ["adamix", "reference", "eager"] + (["adamix compiled"] if device == "cuda" else [])
+    with turns.together():
+        steps = {name: step_of(name, model, str(tmp_path / "data.npz"), device) for name in names}
+        runs = {name: run for name, (_, run) in steps.items()}
+        for run in runs.values():
+            measure.seconds(run, 5 if device == "cuda" else 1)  # past the capture
+    with turns.alone():
+        share = kernel_share(lambda: runs["adamix"](steps["adamix"][0].step), device)
+        times = measure.in_turns(runs, lambda: None, device, 5 if model == "resnet18" else 21)
+        assert all(trainer.step.totals.isfinite().all() for trainer, _ in steps.values())
+        figures = {name: measure.summary(values) for name, values in times.items()}
+        figures["adamix"]["kernel_share"] = share
+        record(Result("Training step", "step", f"AdaMixUp step, {model}", 0, figures))

@@ -19,6 +19,9 @@ STABLE_TORCH_LIBRARY(adamix, m) {
       "_cutmix_backward(Tensor grad, Tensor index, Tensor weights, Tensor boxes, SymInt sources, "
       "bool channels_last) -> Tensor");
   m.def(
+      "_paste(Tensor x, Tensor index, Tensor windows, SymInt height, SymInt width, float fill, "
+      "bool nearest) -> Tensor");
+  m.def(
       "_soft_labels(Tensor labels, Tensor index, Tensor weights, Tensor? boxes, "
       "SymInt num_classes, float smoothing, int ignore_index) -> Tensor");
   m.def(

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from adamix_ext.nn import nested, tv_types
+from adamix_ext.nn.detection_targets import stacked
 from adamix_ext.nn.roles import Roles
 from adamix_ext.nn.schema import Classes, Field, Schema, Suspects, Use, decide
 
@@ -36,6 +37,8 @@ class Batch:
         has_targets: bool = True,
         suspects: Suspects = "none",
     ) -> None:
+        if type(x) is not Tensor:
+            x = stacked(x, y)
         self.parts = parts = (x,) if y is None else (x, y)
         self.is_flat = type(x) is Tensor and (y is None or type(y) is Tensor)
         options = use, has_targets, suspects

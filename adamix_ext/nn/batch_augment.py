@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from adamix_ext.layout import accumulation_type, is_channels_last
-from adamix_ext.nn import checks, geometry, nested, tv_types
+from adamix_ext.nn import checks, detection, geometry, nested, tv_types
 from adamix_ext.nn.augmentation import Augmentation
 from adamix_ext.nn.batch import Batch
 from adamix_ext.nn.mixer import Mixer, paired_values, split_partner
@@ -17,7 +17,6 @@ from adamix_ext.nn.randomness import online_key
 from adamix_ext.nn.roles import Roles, checked_roles
 from adamix_ext.nn.schema import Field
 from adamix_ext.ops.load_batch import load_batch
-from adamix_ext.ops.mix import mix
 from adamix_ext.reference.load_batch import default_dtype
 
 
@@ -115,7 +114,7 @@ class BatchAugment(Augmentation):
                 others = paired_values(batch, second)
                 y2 = mixer.targets_to_draw_from(x2, y2)
                 plan = mixer.draw_for_partner(images, second.main_input, y2, key, prob)
-            elif images.shape[0] > 1:
+            elif images.shape[0] + mixer.mixes_single_rows > 1:
                 plan = mixer.draw_with_prob(images, mixer.targets_to_draw_from(x, y), key, prob)
         elif is_moved or (training and (self.erase or self.noise_std)):
             key = online_key(images.device, (self.mixer or self).generator)
@@ -126,9 +125,8 @@ class BatchAugment(Augmentation):
         given_images = sources = images if rows is None else tv_types.plain(stored)
         if others and plan:
             sources = plan.sources(images, others[batch.main_number])
-        if plan is not None and plan.masks is not None:
-            # Masks may follow what the images show, so their result is moved, and not each source.
-            sources, rows = _masked(sources if rows is None else sources[rows], plan), None
+        if plan is not None and _is_mixed_first(plan):
+            sources, rows = _mixed_first(sources if rows is None else sources[rows], plan), None
         moves = None
         if key is not None and is_moved:
             moves = Moves(key, self.pad, self.flip, sources.shape[0], rows)
@@ -137,7 +135,7 @@ class BatchAugment(Augmentation):
                 pair = values[number], others[number] if others else None
                 values[number] = self._follow(field, *pair, images, moves, mixer)
 
-        if mixer is None or plan is None or plan.masks is not None:
+        if mixer is None or plan is None or _is_mixed_first(plan):
             out = self._load(sources, rows, key, moves, None, training, like=given_images)
         elif _is_fused(plan, images):
             out = self._load(sources, rows, key, moves, plan, training)
@@ -176,15 +174,20 @@ class BatchAugment(Augmentation):
     def _follow(
         self,
         field: Field,
-        value: Tensor,
-        partner: Tensor | None,
+        value: Any,
+        partner: Any,
         images: Tensor,
         moves: Moves | None,
         mixer: Mixer | None,
-    ) -> Tensor:
+    ) -> Any:
         """A target or a further input, moved and mixed as the images are."""
-        options = images.shape[2:], (self.mixer or self).ignore_index
-        if mixer is not None and self.plan is not None and self.plan.masks is not None:
+        size = images.shape[2:]
+        if field.role == "objects":
+            plan = self.plan or Plan.identity(images.size(0), images.device)
+            return detection.follow(field, value, partner, plan, size, moves)
+        size = torch.Size((self.plan and self.plan.out_size) or size)
+        options = size, (self.mixer or self).ignore_index
+        if mixer is not None and self.plan is not None and _is_mixed_first(self.plan):
             value = mix_field(field, value, self.plan, images, mixer.smoothing, options[1], partner)
             field = field._replace(role="values") if field.role == "classes" else field
             return value if moves is None else moves.follow(field, value, *options)
@@ -264,16 +267,18 @@ def _is_fused(plan: Plan, images: Tensor) -> bool:
     return plan.boxes.shape[1] == 4 and plan.axes is None and plan.size in (None, images.shape[2:])
 
 
-def _masked(sources: Tensor, plan: Plan) -> Tensor:
-    """Booleans only copy, so the images can keep their dtype."""
-    assert plan.masks is not None
-    if plan.masks.dtype != torch.bool:
+def _is_mixed_first(plan: Plan) -> bool:
+    """Masks and windows may follow what the images show, so their result moves, not each source."""
+    return plan.masks is not None or plan.windows is not None
+
+
+def _mixed_first(sources: Tensor, plan: Plan) -> Tensor:
+    if not plan.shows_one_source:
         sources = sources.to(accumulation_type(sources.dtype))
-    return mix(sources, plan.index, plan.masks)
+    return plan.apply_to_sources(sources)
 
 
 def _mixed_apart(sources: Tensor, moves: Moves | None, plan: Plan) -> Tensor:
     """Any other plan is an op of its own, between the moves and the rest."""
     moved = sources if moves is None else moves.apply(sources)
-    moved, rows = moved.to(accumulation_type(moved.dtype)), plan.index.size(0)
-    return plan.apply(moved[:rows], partner=moved[rows:] if plan.has_partner else None)
+    return plan.apply_to_sources(moved.to(accumulation_type(moved.dtype)))

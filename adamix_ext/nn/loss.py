@@ -91,7 +91,7 @@ class MixBinaryCrossEntropyLoss(_MixLoss):
         has_one_logit = scores.dim() > 1 and scores.size(1) == 1
         if has_one_logit and target.shape[1:] == scores.shape[2:] and target.dim() < scores.dim():
             target, partner = target[:, None], None if partner is None else partner[:, None]
-        if (labelled := _labelled(scores, target, plan, partner)) is None:
+        if (labelled := _labelled(scores, target, plan, partner, self.ignore_index)) is None:
             loss = self._of_tags(scores, target, plan, partner)
             return loss[:, 0] if logits.dim() == 1 and self.reduction == "none" else loss
         ids, plan = labelled
@@ -133,7 +133,7 @@ def cross_entropy(
             "adamix: the cross-entropy of one logit is always 0. For a binary label, use "
             "MixBinaryCrossEntropyLoss"
         )
-    if (labelled := _labelled(logits, target, plan, partner)) is not None:
+    if (labelled := _labelled(logits, target, plan, partner, ignore_index)) is not None:
         ids, plan = labelled
         options = smoothing, ignore_index, reduction, weight
         return mix_cross_entropy(logits, ids, plan.index, plan.weights, *options, plan.boxes)
@@ -151,37 +151,43 @@ def cross_entropy(
 
 
 def _labelled(
-    logits: Tensor, target: Tensor, plan: Plan | None, partner: Tensor | None
+    logits: Tensor, target: Tensor, plan: Plan | None, partner: Tensor | None, ignore_index: int
 ) -> tuple[Tensor, Plan] | None:
     """The class indices of all sources, and the plan for them; or None for soft labels."""
     if partner is not None and plan is None:
         raise ValueError("adamix: partner needs the plan that was drawn with it")
-    if logits.dim() > 1 and target.shape[1:] == logits.shape[1:]:
+    # Windows may give a label map another size.
+    sides = target.shape[1:]
+    if plan is not None and plan.windows is not None and min(target.dim(), logits.dim() - 1) > 2:
+        sides = torch.Size((*sides[:-2], *(plan.scaled_to(target).out_size or ())))
+    if logits.dim() > 1 and sides == logits.shape[1:]:
         return None
     if logits.dim() > 1 and target.dim() > 0 and not target.is_floating_point():
         ids = tv_types.plain(target)
         if plan is not None and (plan.has_partner or partner is not None):
             ids = plan.sources(ids, partner)
         ids = as_ids(ids.squeeze(1) if ids.dim() == logits.dim() else ids)
-        if ids.shape[1:] == logits.shape[2:]:
-            return _with_plan(ids, plan)
+        if sides[target.dim() - ids.dim() :] == logits.shape[2:]:
+            return _with_plan(ids, plan, ignore_index)
     raise ValueError(
         "adamix: logits must be (B, C, ...), and target integer indices (B, ...) or soft labels "
         f"(B, C, ...), got {tuple(logits.shape)}, and {target.dtype} of shape {tuple(target.shape)}"
     )
 
 
-def _with_plan(ids: Tensor, plan: Plan | None) -> tuple[Tensor, Plan]:
-    """For the kernels, which know no masks: label maps follow those as ids."""
-    if plan is not None and (plan := plan.for_labels(ids)).masks is None:
-        return ids, plan
-    if plan is not None and plan.masks is not None:
-        if plan.masks.dtype != torch.bool:
+def _with_plan(ids: Tensor, plan: Plan | None, ignore_index: int) -> tuple[Tensor, Plan]:
+    """For the kernels, which know no masks or windows: label maps follow those as ids."""
+    if plan is not None:
+        plan = plan.for_labels(ids)
+        if plan.shows_one_source:
+            ids = plan.shown_ids(ids, ignore_index)
+        elif plan.masks is None:
+            return ids, plan
+        else:
             raise ValueError(
                 "adamix: under floating masks, a position has several labels. Pass "
                 "plan.soft_labels(y, num_classes) with no plan, or make the masks boolean"
             )
-        ids = plan.shown_ids(ids)
     return ids, Plan.identity(ids.size(0), ids.device)
 
 
@@ -191,7 +197,7 @@ def _mixed(soft: Tensor, plan: Plan | None, partner: Tensor | None, dtype: torch
     if plan is None:
         return soft
     partner = None if partner is None else partner.to(dtype)
-    return plan.for_labels(soft[:, 0]).apply(soft, partner=partner)
+    return plan.for_labels(soft[:, 0]).for_targets().apply(soft, partner=partner)
 
 
 @torch.no_grad()
@@ -204,7 +210,7 @@ def mixed_accuracy(
     partner: Tensor | None = None,
 ) -> Tensor:
     """The share of the targets' mass that lies on the predicted classes, for logits (B, C, ...)."""
-    labelled = _labelled(logits, target, plan, partner)
+    labelled = _labelled(logits, target, plan, partner, ignore_index)
     if logits.size(1) == 1:
         raise ValueError("adamix: one logit always predicts class 0; compare it with 0 instead")
     predicted = logits.argmax(1, keepdim=True)

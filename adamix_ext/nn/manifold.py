@@ -122,8 +122,10 @@ class _Step:
     def __init__(self, owner: ManifoldMixUp, batch: Batch, y: Any) -> None:
         self.owner, self.batch, main_input = owner, batch, batch.main_input
         self.plan = owner.mixer.sample(main_input, y)
-        if self.plan.masks is not None:
-            raise ValueError("adamix: ManifoldMixUp blends or cuts, and takes no mixer of masks")
+        if self.plan.masks is not None or self.plan.windows is not None:
+            raise ValueError(
+                "adamix: ManifoldMixUp blends or cuts, and takes no mixer of masks or windows"
+            )
         self.mixes_input = owner.mix_input and any(field.role == "input" for field in batch.fields)
         places = len(owner.layers) + int(self.mixes_input)
         self.chosen = online_key(main_input.device, owner.generator) % places

@@ -7,6 +7,7 @@ from torch import Tensor
 from adamix_ext.keys import subkey
 from adamix_ext.nn.augmentation import Augmentation
 from adamix_ext.nn.batch import Batch
+from adamix_ext.nn.detection_targets import stacked
 from adamix_ext.nn.mixing import mix_field, overwrite
 from adamix_ext.nn.plan import Plan
 from adamix_ext.nn.randomness import online_key
@@ -33,6 +34,8 @@ class Mixer(Augmentation):
         inplace: whether to overwrite the inputs.
         generator: the source of the keys, in place of the default generator.
     """
+
+    mixes_single_rows = False  # whether a batch of one sample is mixed too
 
     def __init__(
         self,
@@ -100,13 +103,13 @@ class Mixer(Augmentation):
 
     def sample(self, x: Any, y: Any = None, *, partner: Any = None) -> Plan:
         """Draws a plan for a batch; in eval(), the plan that mixes nothing."""
-        main_input = main_input_of(x, self.roles)
+        main_input = main_input_of(stacked(x, y), self.roles)
         if not self._is_training():
             return Plan.identity(main_input.size(0), main_input.device)
         if partner is None:
             return self._sample(main_input, self.targets_to_draw_from(x, y))
         x, y = split_partner(partner, x, y)
-        other, y = main_input_of(x, self.roles), self.targets_to_draw_from(x, y)
+        other, y = main_input_of(stacked(x, y), self.roles), self.targets_to_draw_from(x, y)
         return self.draw_for_partner(main_input, other, y, *self.key_and_prob(main_input.device))
 
     def forward(
@@ -155,7 +158,7 @@ class Mixer(Augmentation):
         return online_key(device, self.generator), self._prob_on(device)
 
     def _sample(self, x: Tensor, y: Any) -> Plan:
-        if x.shape[0] <= 1:
+        if x.shape[0] + self.mixes_single_rows <= 1:
             return Plan.identity(x.size(0), x.device)
         return self.draw_with_prob(x, y, *self.key_and_prob(x.device))
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from adamix_ext.nn import checks, tv_types
+from adamix_ext.nn import checks, detection, tv_types
 from adamix_ext.nn.plan import Plan
 from adamix_ext.nn.roles import Where, described, is_map_of, refusal, target_role
 from adamix_ext.nn.schema import Field
@@ -18,12 +18,15 @@ def mix_field(
     main_input: Tensor | None,
     smoothing: float = 0.0,
     ignore_index: int = -100,
-    partner: Tensor | None = None,
+    partner: Any = None,
 ) -> Any:
     """`main_input` is the one that the plan was drawn for."""
     role = field.role
     if role == "keep":
         return value
+    if role == "objects":
+        assert main_input is not None
+        return detection.follow(field, value, partner, plan, main_input.shape[-2:])
     plan = plan.to(value.device)
     if role == "input":
         return plan.apply(value, partner=partner)
@@ -41,7 +44,7 @@ def mix_field(
     if role == "union":
         return plan.union(value, partner=partner)
     if role == "dominant":
-        return plan.dominant(value, partner=partner)
+        return plan.dominant(value, partner=partner, ignore_index=ignore_index)
     mixed = _mix_numbers(field, value, partner, plan, smoothing)
     return mixed.as_subclass(type(value)) if tv_types.kind_of(value) else mixed
 
@@ -132,7 +135,9 @@ def _mix_numbers(
     smoothing = smoothing if by_class else 0.0
     numbers = _as_numbers(field, value, bool(smoothing))
     partner = None if partner is None else _as_numbers(field, partner, bool(smoothing))
-    mixed = _for_numbers(field, numbers, plan, by_class).apply(numbers, partner=partner)
+    mixed = _for_numbers(field, numbers, plan.for_targets(), by_class).apply(
+        numbers, partner=partner
+    )
     if not smoothing:
         return mixed
     return mixed * (1 - smoothing) + smoothing / (2 if are_tags else numbers.size(1))

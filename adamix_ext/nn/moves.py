@@ -1,5 +1,6 @@
 """The shift and the flip of `BatchAugment`, for the tensors that its kernel doesn't read."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -7,6 +8,7 @@ from torch import Tensor
 
 from adamix_ext.nn import geometry, tv_types
 from adamix_ext.nn.schema import Field
+from adamix_ext.nn.windows import id_fill, pair
 from adamix_ext.ops.load_batch import load_batch
 
 _EXACT_IN_FLOAT32 = 2**24
@@ -21,6 +23,32 @@ class Moves(NamedTuple):
     stored: int
     rows: Tensor | None  # those places, or None for 0, 1, 2, ...
 
+    def of(self, samples: Tensor) -> "Moves":
+        """The moves of some of its samples."""
+        samples = samples.to(self.key.device)
+        return self._replace(rows=samples if self.rows is None else self.rows[samples])
+
+    def move_boxes(self, corners: Tensor, samples: Tensor, size: Sequence[int]) -> Tensor:
+        """Moves corners (boxes, 2, 2) that lie in those samples, and doesn't clip them."""
+        shifts, flipped = (part.to(corners.device)[samples] for part in self._drawn())
+        y, x = (corners - shifts[:, None]).unbind(2)
+        return torch.stack((y, torch.where(flipped[:, None], size[1] - x.flip(1), x)), 2)
+
+    def kept_boxes(self, size: Sequence[int]) -> Tensor:
+        """(B, 4): the part of each sample that stays in its image."""
+        shifts = self._drawn()[0]
+        ends = pair(size, shifts.device) + shifts.clamp(max=0)
+        return torch.cat((shifts.clamp(min=0), ends), 1)
+
+    def _drawn(self) -> tuple[Tensor, Tensor]:
+        """Each sample's shift (B, 2) and flip, as the middle of a small numbered image shows."""
+        pad, side = self.pad, 2 * self.pad + 2
+        numbers = torch.arange(side * side, device=self.key.device).view(1, side, side)
+        samples = self.stored if self.rows is None else len(self.rows)
+        left, right = self.apply(numbers.expand(samples, -1, -1))[:, pad, pad : pad + 2].unbind(1)
+        first = left.minimum(right)
+        return torch.stack((first // side, first % side), 1) - pad, left > right
+
     def apply(self, maps: Tensor, fill: float = 0) -> Tensor:
         """Moves (B, ..., H, W) of any dtype, by moving the numbers of its pixels as an image."""
         height, width = maps.shape[-2:]
@@ -29,7 +57,9 @@ class Moves(NamedTuple):
         image = numbers.view(1, height, width, 1).expand(self.stored, -1, -1, -1)
         one = numbers[:1]
         shown = load_batch(image, self.rows, one, one, self.key, self.pad, self.flip)
-        shown = shown.to(maps.device, torch.int64).view(-1, *[1] * (maps.dim() - 3), height * width)
+        shown = shown.to(maps.device, torch.int64).view(
+            len(maps), *[1] * (maps.dim() - 3), height * width
+        )
         flat = maps.flatten(-2)
         moved = flat.gather(-1, shown.clamp(min=0).expand_as(flat))
         return (moved.masked_fill(shown < 0, fill) if self.pad else moved).view(maps.shape)
@@ -57,9 +87,7 @@ class Moves(NamedTuple):
         maps, fill = tv_types.plain(value), 0
         if field.role == "classes" and not maps.is_floating_point():
             maps, fill = maps.long(), ignore_index
-        elif maps.dtype == torch.uint8 and field.role == "dominant":
-            fill = ignore_index if 0 <= ignore_index <= 255 else 255
-        elif maps.dtype != torch.bool and field.role in ("classes", "dominant"):
-            fill = ignore_index
+        elif field.role in ("classes", "dominant"):
+            fill = id_fill(maps.dtype, ignore_index)
         moved = self.apply(maps, fill)
         return moved.as_subclass(type(value)) if kind else moved

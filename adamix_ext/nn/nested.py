@@ -7,10 +7,14 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from adamix_ext.nn.detection_targets import is_targets
+
 
 def is_branch(node: Any) -> bool:
-    """A list of plain numbers or strings is one value: it has an item for each sample, or none."""
+    """A list of numbers, strings or detection targets is one value, with an item a sample."""
     if isinstance(node, Tensor):
+        return False
+    if is_targets(node):
         return False
     if isinstance(node, tuple | list):
         return any(isinstance(item, Tensor | np.ndarray) or is_branch(item) for item in node)
@@ -50,4 +54,4 @@ def signature(node: Any, leaves: list[Any]) -> tuple[Any, ...]:
     leaves.append(node)
     if isinstance(node, Tensor | np.ndarray):
         return type(node), node.dtype, node.shape
-    return type(node), isinstance(node, tuple | list) and len(node)
+    return type(node), isinstance(node, tuple | list) and len(node), is_targets(node)

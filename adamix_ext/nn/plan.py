@@ -1,5 +1,5 @@
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -8,12 +8,14 @@ from torch import Tensor
 
 from adamix_ext.nn import geometry, tv_types
 from adamix_ext.nn import masks as mask_geometry
+from adamix_ext.nn import windows as window_geometry
 from adamix_ext.nn.geometry import Axes, last_axes, sides
 from adamix_ext.ops.cutmix import cutmix
 from adamix_ext.ops.mix import mix
+from adamix_ext.ops.paste import paste
 from adamix_ext.ops.soft_labels import soft_labels
 from adamix_ext.reference.cutmix import terms
-from adamix_ext.reference.mix import expect_masks
+from adamix_ext.reference.mix import expect_masks, written_into
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,11 +25,16 @@ class Plan:
     index: Tensor  # (B, k): the sources of each row
     weights: Tensor  # (B, k): each source's share of its row
     boxes: Tensor | None = None  # (B, 2 · cut axes), for CutMix: the starts, then the ends
-    size: tuple[int, ...] | None = None  # of the axes that the boxes lie in; for masks, of a row
+    size: tuple[int, ...] | None = (
+        None  # of the axes that boxes or windows lie in; for masks, a row
+    )
     axes: Axes | None = None  # those axes, in the input; None for the last
     rank: int | None = None  # of that input
     has_partner: bool = False  # whether the sources from B on are those of a second batch
     masks: Tensor | None = None  # (B, k, ...): weights at each position, as `mix` takes them
+    windows: Tensor | None = None  # (B, k, 8): as `paste` takes them
+    out_size: tuple[int, ...] | None = None  # of the result of windows
+    fill: float | None = None  # of images, where no window shows; None for that of their dtype
 
     def __init__(
         self,
@@ -39,6 +46,9 @@ class Plan:
         rank: int | None = None,
         has_partner: bool = False,
         masks: Tensor | None = None,
+        windows: Tensor | None = None,
+        out_size: tuple[int, ...] | None = None,
+        fill: float | None = None,
     ) -> None:
         # The generated method takes twice as long, as it also sets the defaults.
         object.__setattr__(self, "index", index)
@@ -51,6 +61,12 @@ class Plan:
         elif masks is not None:
             object.__setattr__(self, "masks", masks)
             object.__setattr__(self, "size", size)
+        elif windows is not None:
+            object.__setattr__(self, "windows", windows)
+            object.__setattr__(self, "size", size)
+            object.__setattr__(self, "rank", rank)
+            object.__setattr__(self, "out_size", out_size)
+            object.__setattr__(self, "fill", fill)
         if has_partner:
             object.__setattr__(self, "has_partner", True)
 
@@ -76,13 +92,35 @@ class Plan:
             raise ValueError(f"adamix: masks must be floating or boolean, got {masks.dtype}")
         return cls(index, mask_geometry.shares_of(masks), masks=masks)
 
+    @classmethod
+    def from_windows(
+        cls, index: Tensor, windows: Tensor, size: Sequence[int], fill: float | None = None
+    ) -> "Plan":
+        """With the arguments of `paste`. The shares are of the area that isn't fill."""
+        if windows.shape != (*index.shape, 8) or windows.is_floating_point() or len(size) != 2:
+            raise ValueError(
+                f"adamix: windows must be integers of shape {(*index.shape, 8)}, and size (height, "
+                f"width), got {windows.dtype} of shape {tuple(windows.shape)}, and {tuple(size)}"
+            )
+        shares = window_geometry.shares_of(windows, tuple(size))
+        return cls(index, shares, windows=windows, out_size=tuple(size), fill=fill)
+
     @property
     def is_blend(self) -> bool:
         """Whether every position of a row has the same weights."""
-        return self.boxes is None and self.masks is None
+        return self.boxes is None and self.masks is None and self.windows is None
+
+    @property
+    def shows_one_source(self) -> bool:
+        """Whether it has boolean masks or windows, which label maps follow as ids."""
+        return self.windows is not None or (
+            self.masks is not None and self.masks.dtype == torch.bool
+        )
 
     def drawn_for(self, x: Tensor) -> "Plan":
-        """Knowing its input, a plan of masks can tell that input's maps from other tensors."""
+        """Knowing its input, a plan can tell that input's maps from other tensors."""
+        if self.windows is not None and self.size is None:
+            return self.replace(size=tuple(x.shape[-2:]), rank=x.dim())
         if self.masks is None or self.size is not None:
             return self
         expect_masks(x, self.index, self.masks)
@@ -103,7 +141,7 @@ class Plan:
         return self._map(Tensor.detach)
 
     def blend(self) -> "Plan":
-        """With the same shares, and no boxes or masks."""
+        """With the same shares, and no boxes, masks or windows."""
         if self.is_blend:
             return self
         return Plan(self.index, self.weights, has_partner=self.has_partner)
@@ -117,8 +155,16 @@ class Plan:
         if masks is not None:
             axes = ..., *[None] * (masks.dim() - 2)
             masks = torch.where(mixed[axes], masks, own_alone[axes])
+        windows = self.windows
+        if windows is not None:
+            if self.size is None or self.out_size is None:
+                raise ValueError("adamix: only_where needs the input's size: call drawn_for first")
+            whole = [
+                window_geometry.whole_box(size, mixed.device) for size in (self.size, self.out_size)
+            ]
+            windows = torch.where(mixed[..., None], windows, torch.cat(whole) * own_alone[:, None])
         weights = torch.where(mixed, self.weights, own_alone)
-        return self.replace(weights=weights, boxes=boxes, masks=masks)
+        return self.replace(weights=weights, boxes=boxes, masks=masks, windows=windows)
 
     def apply(
         self,
@@ -128,7 +174,7 @@ class Plan:
         scale_boxes: bool = False,
         partner: Tensor | None = None,
     ) -> Tensor:
-        """Mixes `x`: by the boxes or masks where it is a map of the input, and else by the weights.
+        """Mixes `x`: at each position where it is a map of the input, and else by the weights.
 
         Args:
             scale_boxes: cut `x` whatever its sides are, by the boxes of `scaled_to(x)`.
@@ -143,22 +189,31 @@ class Plan:
             options: Any = {"scale_boxes": scale_boxes, "partner": partner}
             mixed = self.apply(tv_types.plain(x), inplace, **options)
             return x if inplace else mixed.as_subclass(type(x))
-        sources, out = self.sources(x, partner), x if inplace else None
+        return self.apply_to_sources(self.sources(x, partner), x if inplace else None, scale_boxes)
+
+    def apply_to_sources(
+        self, sources: Tensor, out: Tensor | None = None, scale_boxes: bool = False
+    ) -> Tensor:
+        """`apply`, for all the rows that `index` counts."""
         plan = self
         if not self.is_blend:
-            plan = self.scaled_to(x) if scale_boxes else self.fitted_to(x)
+            plan = self.scaled_to(sources) if scale_boxes else self.fitted_to(sources)
         if plan.masks is not None:
             return mix(sources, plan.index, plan.masks, out=out)
-        weights = plan.weights_for(x)
+        if plan.windows is not None:
+            fill = window_geometry.image_fill(sources.dtype) if plan.fill is None else plan.fill
+            pasted = plan._pasted(sources, fill, nearest=False)
+            return pasted if out is None else written_into(out, pasted)
+        weights = plan.weights_for(sources)
         if plan.boxes is None:
             return mix(sources, plan.index, weights, out=out)
         if plan.axes is None:
             return cutmix(sources, plan.index, weights, plan.boxes, out=out)
-        sources = _as_channels_last(sources, plan.axes)
-        out = None if out is None else _as_channels_last(out, plan.axes)
-        mixed = cutmix(sources, plan.index, weights, plan.boxes, out=out)
-        mixed = mixed.squeeze(2) if x.dim() == 3 else mixed
-        return x if inplace else geometry.with_axes_back(mixed, plan.axes)
+        moved_out = None if out is None else _as_channels_last(out, plan.axes)
+        moved = _as_channels_last(sources, plan.axes)
+        mixed = cutmix(moved, plan.index, weights, plan.boxes, out=moved_out)
+        mixed = mixed.squeeze(2) if sources.dim() == 3 else mixed
+        return geometry.with_axes_back(mixed, plan.axes) if out is None else out
 
     def soft_labels(
         self,
@@ -171,11 +226,11 @@ class Plan:
     ) -> Tensor:
         """(B, num_classes, ...) from integer class ids (B, ...)."""
         plan, ids = self.for_labels(labels), as_ids(self.sources(labels, partner))
+        options = num_classes, smoothing, ignore_index
+        if plan.shows_one_source:
+            ids = plan.shown_ids(ids, ignore_index)
+            return Plan.identity(ids.size(0), ids.device).soft_labels(ids, *options)
         if plan.masks is not None:
-            options = num_classes, smoothing, ignore_index
-            if plan.masks.dtype == torch.bool:
-                ids = plan.shown_ids(ids)
-                return Plan.identity(ids.size(0), ids.device).soft_labels(ids, *options)
             each = Plan.identity(ids.size(0), ids.device).soft_labels(ids, *options)
             return mix(each, plan.index, plan.masks.unsqueeze(2))
         return soft_labels(
@@ -184,11 +239,14 @@ class Plan:
 
     def union(self, x: Tensor, *, partner: Tensor | None = None) -> Tensor:
         """The maximum over the sources that have weight."""
-        return self._pick(x, partner, _union)
+        return self._pick(x, partner, _union, 0)
 
-    def dominant(self, x: Tensor, *, partner: Tensor | None = None) -> Tensor:
-        """The value of the heaviest source."""
-        return self._pick(x, partner, lambda *pair: _heaviest(*pair).squeeze(1))
+    def dominant(
+        self, x: Tensor, *, partner: Tensor | None = None, ignore_index: int = -100
+    ) -> Tensor:
+        """The heaviest source's value. Where no window shows, `ignore_index`, or in uint8 255."""
+        fill = window_geometry.id_fill(x.dtype, ignore_index)
+        return self._pick(x, partner, lambda *pair: _heaviest(*pair).squeeze(1), fill)
 
     def sources(self, x: Tensor, partner: Tensor | None = None) -> Tensor:
         """The rows that `index` counts: those of `x`, and then any of `partner`."""
@@ -217,8 +275,10 @@ class Plan:
             shares = mask_geometry.in_full(self.masks.detach(), sources)
         return gathered, shares
 
-    def shown_ids(self, sources: Tensor) -> Tensor:
+    def shown_ids(self, sources: Tensor, ignore_index: int) -> Tensor:
         """`dominant`, for the rows that `index` counts, and a plan that is fitted to them."""
+        if self.windows is not None:
+            return self._pasted(sources, ignore_index, nearest=True)
         return _heaviest(*self.terms(sources)).squeeze(1)
 
     def weights_for(self, x: Tensor) -> Tensor:
@@ -231,7 +291,9 @@ class Plan:
         return weights / torch.where((total - 1).abs() <= rounding, total, 1)
 
     def fitted_to(self, x: Tensor) -> "Plan":
-        """With boxes or masks for `x` where it is a map of the input, and else with none."""
+        """With boxes, masks or windows for `x` if it is a map of the input, and else with none."""
+        if self.windows is not None:
+            return self._with_windows_for(x, is_map=False)
         if self.masks is not None:
             return self._with_masks_for(x, is_map=False)
         if self.boxes is None or self.size is None:
@@ -261,6 +323,8 @@ class Plan:
         Args:
             axes: those of `x` to cut. By default they are the input's, or at another rank the last.
         """
+        if self.windows is not None:
+            return self._with_windows_for(x, is_map=True)
         if self.masks is not None:
             return self._with_masks_for(x, is_map=True)
         if self.boxes is None or self.size is None:
@@ -297,8 +361,13 @@ class Plan:
             )
         return plan
 
+    def for_targets(self) -> "Plan":
+        """For numbers that are no image, and so are 0 where no window shows."""
+        return self if self.windows is None else self.replace(fill=0)
+
     def _map(self, change: Callable[[Tensor], Tensor]) -> "Plan":
-        tensors = {name: getattr(self, name) for name in ("index", "weights", "boxes", "masks")}
+        names = "index", "weights", "boxes", "masks", "windows"
+        tensors = {name: getattr(self, name) for name in names}
         return self.replace(**{name: change(t) for name, t in tensors.items() if t is not None})
 
     def _with_masks_for(self, x: Tensor, is_map: bool) -> "Plan":
@@ -309,8 +378,25 @@ class Plan:
         weights = mask_geometry.shares_of(masks) if is_resampled else self.weights
         return self.replace(masks=masks, weights=weights, size=tuple(x.shape[1:]))
 
+    def _with_windows_for(self, x: Tensor, is_map: bool) -> "Plan":
+        assert self.windows is not None
+        assert self.out_size is not None
+        if self.size is None:
+            return self if x.dim() > 2 or is_map else self.blend()
+        if not window_geometry.is_map_of(x, self.size, self.rank, is_map):
+            return self.blend()
+        if (size := tuple(x.shape[-2:])) == self.size:
+            return self
+        windows, out_size = window_geometry.rescaled(self.windows, self.size, self.out_size, size)
+        return self.replace(windows=windows, size=size, out_size=out_size)
+
+    def _pasted(self, sources: Tensor, fill: float, nearest: bool) -> Tensor:
+        assert self.windows is not None
+        assert self.out_size is not None
+        return paste(sources, self.index, self.windows, self.out_size, fill, nearest)
+
     def _pick(
-        self, x: Tensor, partner: Tensor | None, pick: Callable[[Tensor, Tensor], Tensor]
+        self, x: Tensor, partner: Tensor | None, pick: Callable[[Tensor, Tensor], Tensor], fill: int
     ) -> Tensor:
         """pick(sources, shares) gives the result; see `terms`."""
         kind, values = tv_types.kind_of(x), tv_types.plain(x)
@@ -318,7 +404,10 @@ class Plan:
         sources = self.sources(values, partner)
         if plan.axes is not None:
             sources = geometry.with_axes_last(sources, plan.axes)
-        picked = pick(*plan.terms(sources))
+        if plan.windows is None:
+            picked = pick(*plan.terms(sources))
+        else:
+            picked = plan._pasted(sources, fill, nearest=True)
         if plan.axes is not None:
             picked = geometry.with_axes_back(picked, plan.axes)
         return picked.as_subclass(type(x)) if kind else picked

@@ -61,3 +61,8 @@ if hasattr(os, "register_at_fork"):
 def normals(shape: Sequence[int], key: Tensor) -> Tensor:
     """Unit Gaussian noise in float32, on the key's device."""
     return noisy_copies(key.new_zeros(shape, dtype=torch.float32), 1, 1.0, key, original=False)
+
+
+def uniforms(shape: Sequence[int], key: Tensor) -> Tensor:
+    """In [0, 1]."""
+    return torch.special.ndtr(normals(shape, key))

@@ -109,7 +109,8 @@ def expect_no_coordinates(
         if kind in tv_types.COORDINATES:
             raise refusal(
                 where,
-                f"is {kind}, which can't follow this augmentation",
+                f"is {kind}, which can't follow as one tensor. Boxes follow in detection targets: "
+                "a list with a dict for each image",
                 keep="leaving it as it is",
             )
         return

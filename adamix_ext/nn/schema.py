@@ -9,6 +9,7 @@ from torch import Tensor
 
 from adamix_ext.nn import nested, tv_types
 from adamix_ext.nn.checks import expect_rows
+from adamix_ext.nn.detection_targets import is_targets
 from adamix_ext.nn.roles import (
     Role,
     Roles,
@@ -33,9 +34,10 @@ class Field(NamedTuple):
     """What one value of a batch is."""
 
     where: Where
-    role: Role
+    role: Role | Literal["objects"]  # the last for detection targets
     given: bool  # whether the user named the role
     classes: int | None = None
+    kept_keys: tuple[Any, ...] = ()  # in detection targets
 
 
 class Schema(NamedTuple):
@@ -70,12 +72,12 @@ def decide(
         return Schema(fields, number), [item.value for item in found]
     values = [
         item.value
-        if item.role == "keep" or isinstance(item.value, Tensor)
+        if item.role == "keep" or isinstance(item.value, Tensor) or is_targets(item.value)
         else _as_tensor(item, main_input)
         for item in found
     ]
     fields = [
-        _field(_Found(value, *item[1:]), main_input, num_classes, use)
+        _field(_Found(value, *item[1:]), main_input, roles, num_classes, use)
         for item, value in zip(found, values, strict=True)
     ]
     if num_classes is not None and suspects != "none":
@@ -90,9 +92,17 @@ def main_input_of(x: Any, roles: Roles) -> Tensor:
     return tv_types.plain(found[_main_input(found)].value)
 
 
-def _field(item: _Found, main_input: Tensor, num_classes: Classes, use: Use) -> Field:
+def _field(item: _Found, main_input: Tensor, roles: Roles, num_classes: Classes, use: Use) -> Field:
     value, where, role, is_target = item
     given = role is not None
+    if role != "keep" and is_targets(value):
+        if main_input.dim() < 3 or len(value) != main_input.size(0):
+            raise ValueError(
+                f"adamix: {len(value)} detection targets need images of shape ({len(value)}, C, H, "
+                f"W), got {tuple(main_input.shape)}"
+            )
+        kept_keys = tuple(key for key, role in roles.items() if role == "keep")
+        return Field(where, "objects", given, None, kept_keys)
     if role == "keep" or not isinstance(value, Tensor):
         return Field(where, "keep", given)
     expect_no_coordinates(value, where, main_input, given, is_target and use == "noise")

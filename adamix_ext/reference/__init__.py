@@ -10,6 +10,7 @@ from adamix_ext.reference.mix import mix
 from adamix_ext.reference.mix_binary_cross_entropy import mix_binary_cross_entropy
 from adamix_ext.reference.mix_cross_entropy import mix_cross_entropy
 from adamix_ext.reference.noisy_copies import noisy_copies
+from adamix_ext.reference.paste import paste
 from adamix_ext.reference.sample_gamma import sample_gamma
 from adamix_ext.reference.sample_plan import sample_cutmix_plan, sample_plan
 from adamix_ext.reference.soft_cross_entropy import soft_cross_entropy
@@ -23,6 +24,7 @@ __all__ = [
     "mix_binary_cross_entropy",
     "mix_cross_entropy",
     "noisy_copies",
+    "paste",
     "sample_cutmix_plan",
     "sample_gamma",
     "sample_plan",

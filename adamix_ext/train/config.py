@@ -14,6 +14,7 @@ METHOD_NAMES = (
     "cutmix",
     "patchmix",
     "fmix",
+    "resizemix",
     "noisy",
     "none",
 )

@@ -17,6 +17,7 @@ from adamix_ext.nn import (
     NoisyCopies,
     PatchMix,
     Plan,
+    ResizeMix,
     mixed_accuracy,
 )
 from adamix_ext.nn.cut_or_blend import CutOrBlend
@@ -156,7 +157,7 @@ class CutMixMethod(MixUpMethod):
 
 
 class PatchMixMethod(MixUpMethod):
-    options = "alpha", "fade"
+    options: ClassVar[tuple[str, ...]] = "alpha", "fade"
     title = "PatchMix"
 
     def __init__(self, config: Config, model: nn.Module, architecture: Architecture) -> None:
@@ -178,6 +179,19 @@ class FMixMethod(PatchMixMethod):
         if is_table:
             raise UserError("method fmix needs images; try patchmix")
         return FMix(alpha=alpha, cut_axes=2)
+
+
+class ResizeMixMethod(PatchMixMethod):
+    options = ("fade",)
+
+    def new_mixer(self, alpha: float, is_table: bool) -> Mixer:
+        if is_table:
+            raise UserError("method resizemix needs images; try patchmix")
+        return ResizeMix()
+
+    @classmethod
+    def describe(cls, config: Config) -> str:
+        return f"ResizeMix{_extras(config)}"
 
 
 class MixUpPlus(MixUpMethod):
@@ -286,6 +300,7 @@ METHODS: dict[str, type[Method]] = {
     "cutmix": CutMixMethod,
     "patchmix": PatchMixMethod,
     "fmix": FMixMethod,
+    "resizemix": ResizeMixMethod,
     "noisy": NoisyMethod,
     "none": Method,
 }

@@ -11,7 +11,7 @@
 
 namespace adamix {
 
-enum class Bounded { Index, Label, RowId, ImageRow };
+enum class Bounded { Index, Label, RowId, ImageRow, Window };
 
 #ifdef __CUDACC__
 static __device__ int range_error_printed = 0;
@@ -27,6 +27,7 @@ static __device__ int range_error_printed = 0;
   assert(what != Bounded::Label && "adamix: a label is out of range for the class count");
   assert(what != Bounded::RowId && "adamix: row_ids is out of range");
   assert(what != Bounded::ImageRow && "adamix: rows is out of range for images");
+  assert(what != Bounded::Window && "adamix: a box of windows is out of range");
   __trap();
   __builtin_unreachable();
 }

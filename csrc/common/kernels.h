@@ -9,6 +9,7 @@
 #include "common/mix_binary_cross_entropy.h"
 #include "common/mix_cross_entropy.h"
 #include "common/noisy_copies.h"
+#include "common/paste.h"
 #include "common/sample_gamma.h"
 #include "common/sample_plan.h"
 #include "common/soft_labels.h"
@@ -21,6 +22,7 @@
   X(mask_mix_backward, MaskMixBackwardArgs)                            \
   X(cutmix, CutMixArgs)                                                \
   X(cutmix_backward, CutMixBackwardArgs)                               \
+  X(paste, PasteArgs)                                                  \
   X(soft_labels, SoftLabelsArgs)                                       \
   X(soft_labels_backward, SoftLabelsBackwardArgs)                      \
   X(mix_cross_entropy, CrossEntropyArgs)                               \

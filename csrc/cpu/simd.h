@@ -285,6 +285,17 @@ ADAMIX_SHARED V permute(V values, Picks picks) {
 #endif
 }
 
+// The same, of `low` and `high` laid end to end.
+template <class V, class Picks>
+ADAMIX_SHARED V permute(V low, V high, Picks picks) {
+#ifdef __clang__
+  constexpr int kCount = sizeof(V) / sizeof(low[0]);
+  return picks < kCount ? permute(low, picks & (kCount - 1)) : permute(high, picks & (kCount - 1));
+#else
+  return __builtin_shuffle(low, high, picks);
+#endif
+}
+
 template <int Distance>
 constexpr int opposite_lane(int lane) {
   return lane ^ Distance;

@@ -25,6 +25,7 @@ def all_arguments(device, rows=5, dtype=torch.float64, positions=False):
     boxes = torch.tensor([[0, 1, 2, 3], [0, 0, 0, 0]] * rows, device=device)[:rows]
     images = h.random_data((rows, 4, 4, 3), torch.uint8, device)
     per_channel = torch.rand(3, device=device) + 1
+    windows = torch.tensor([[0, 0, 3, 4, 0, 0, 4, 4], [1, 1, 3, 3, 2, 2, 5, 5]], device=device)
     arguments = {
         "mix": (leaf(rows, 2, 2, 3, layout="channels_last"), index, leaf(rows, 2)),
         "cutmix": (leaf(rows, 3, 4), index, leaf(rows, 2).detach(), boxes),
@@ -56,6 +57,7 @@ def all_arguments(device, rows=5, dtype=torch.float64, positions=False):
         "sample_plan": (rows, 3, 0.5, key),
         "sample_cutmix_plan": (rows, 8, 8, 0.5, key),
         "load_batch": (images, labels, per_channel, per_channel + 1, key, 1, True),
+        "paste": (leaf(rows, 2, 3, 4).detach(), index, windows.expand(rows, 2, 8), [4, 5], 0.5),
     }
     if not positions:
         return arguments

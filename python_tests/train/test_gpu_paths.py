@@ -29,6 +29,7 @@ METHODS = pytest.mark.parametrize(
         ("uint8", {"method": "cutmix", "fade": True, "optimizer": "adamw"}),
         ("uint8", {"method": "adamixup+"}),
         ("uint8", {"method": "fmix", "pad": 1}),
+        ("uint8", {"method": "resizemix", "flip": True}),
         ("vectors", {"method": "patchmix", "model": "mlp"}),
         ("vectors", {"method": "adamixup+", "fold": 3, "model": "mlp"}),
         ("floats", {"fold": 4, "copies": 1, "pad": 1, "flip": True}),

@@ -50,6 +50,7 @@ def test_the_papers_loss_learns_the_papers_region(tmp_path):
         {"method": "cutmix", "smoothing": 0.1},
         {"method": "patchmix"},
         {"method": "fmix"},
+        {"method": "resizemix"},
         {"method": "mixup+"},
         pytest.param({"method": "adamixup+", "smoothing": 0.1}, marks=pytest.mark.report),
         {"method": "adamixup+", "fold": 3, "hidden": True},
