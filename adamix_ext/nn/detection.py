@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from adamix_ext.nn import windows as window_geometry
 from adamix_ext.nn.detection_targets import Objects, Target, holds_masks
@@ -17,8 +18,12 @@ from adamix_ext.ops.paste import paste
 _LEAST_SHARE, _LEAST_SIDE = 0.1, 2
 
 
-@torch.compiler.disable  # the number of objects that stay depends on the draw
-def follow(
+def follow(*arguments: Any) -> Any:
+    """Outside any compiled graph, since the number of objects that stay depends on the draw."""
+    return (torch.compiler.disable(_follow) if is_compiling() else _follow)(*arguments)
+
+
+def _follow(
     field: Field,
     targets: Sequence[Target],
     partner: Sequence[Target] | None,

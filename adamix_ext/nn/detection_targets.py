@@ -107,7 +107,7 @@ class Objects:
         return results
 
     def _format(self) -> str:
-        return self.examples[self.box_key].format.name  # type: ignore[attr-defined]
+        return self.examples[self.box_key].format.name
 
     def _count(self, tensors: dict[Any, Any], size: Sequence[int], number: int) -> int:
         keys = [key for key, value in tensors.items() if tv_types.kind_of(value) == "BoundingBoxes"]
