@@ -12,6 +12,7 @@ from adamix_ext.nn.mixup import MixUp
 from adamix_ext.nn.noisy_copies import NoisyCopies
 from adamix_ext.nn.plan import Plan
 from adamix_ext.nn.ridge import RidgeEquivalent, ridge_equivalent
+from adamix_ext.nn.schedule import MixingSchedule
 from adamix_ext.nn.window_mixers import Mosaic, ResizeMix
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "MixCrossEntropyLoss",
     "MixUp",
     "Mixer",
+    "MixingSchedule",
     "Mosaic",
     "NoisyCopies",
     "PatchMix",

@@ -155,7 +155,7 @@ class Mixer(Augmentation):
 
     def key_and_prob(self, device: torch.device) -> tuple[Tensor, Tensor]:
         """For `draw_with_prob`: a fresh key, and `prob` as a tensor."""
-        return online_key(device, self.generator), self._prob_on(device)
+        return online_key(device, self.generator), self.prob_on(device)
 
     def _sample(self, x: Tensor, y: Any) -> Plan:
         if x.shape[0] + self.mixes_single_rows <= 1:
