@@ -1,12 +1,12 @@
 """The `adamix` command. Each command imports what it needs, so `info` works without the extras."""
 
 import dataclasses
-import inspect
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from importlib.metadata import version
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -14,20 +14,22 @@ import torch
 import typer
 from rich.console import Console
 
-from adamix_ext import backends, self_check
+from adamix_ext import backends, migrations, self_check
 from adamix_ext.binaries import build_facts
+from adamix_ext.data.options import DataOptions
 from adamix_ext.errors import UserError
-from adamix_ext.noisy.config import NoisyConfig
+from adamix_ext.noisy.config import TABLE_OPTIONS, NoisyConfig
 from adamix_ext.runs.options import (
     AUTOMATIC,
     checked,
+    defaults,
     names_in,
     read_toml,
     refuse_unused,
     value_type,
 )
 from adamix_ext.train.config import Config
-from adamix_ext.train.methods import COMPARED, DEFINING_OPTIONS
+from adamix_ext.train.methods import DEFINING_OPTIONS
 
 app = typer.Typer(
     help="Mixing and noise augmentation for PyTorch.",
@@ -55,25 +57,19 @@ _EXTRAS = {"torchvision": "vision", "timm": "timm", "onnxscript": "onnx"} | dict
 )
 
 
-def command_with(options: type, without: tuple[str, ...] = ()) -> Callable[[Command], Command]:
+def command_with(options: type, without: Collection[str] = ()) -> Callable[[Command], Command]:
     """Adds a flag for each field of `options`. The command gets None for those not given."""
 
     def register(command: Command) -> Command:
-        parameters = list(inspect.signature(command).parameters.values())[:-1]
+        parameters = list(signature(command).parameters.values())[:-1]
         for field in dataclasses.fields(options):
             if field.name not in without:
                 shown = "automatic" if field.default in (None, AUTOMATIC) else str(field.default)
                 flag = typer.Option(help=field.metadata["help"], show_default=shown or False)
-                annotation = Annotated[value_type(field) | None, flag]  # type: ignore[valid-type]
-                parameters.append(
-                    inspect.Parameter(
-                        field.name,
-                        inspect.Parameter.KEYWORD_ONLY,
-                        default=None,
-                        annotation=annotation,
-                    )
-                )
-        command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+                kind = list[str] if field.metadata["many"] else value_type(field)
+                about: Any = {"default": None, "annotation": Annotated[kind | None, flag]}
+                parameters.append(Parameter(field.name, Parameter.KEYWORD_ONLY, **about))
+        command.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
         command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return app.command()(command)
 
@@ -84,11 +80,14 @@ def _given(
     kind: type, file: Path | None, flags: dict[str, Any], compared: bool = False
 ) -> tuple[dict[str, Any], list[str]]:
     """The options, and which of them are flags. A file may also list those that have no effect."""
-    flags = {name: value for name, value in flags.items() if value is not None}
-    listed = checked(kind, read_toml(file) if file else {})
-    if "method" in listed and (
-        compared or flags.get("method", listed["method"]) != listed["method"]
-    ):
+    flags = {
+        k: ",".join(v) if isinstance(v, list) else v for k, v in flags.items() if v is not None
+    }
+    listed = checked(
+        kind, migrations.upgraded_options(file, read_toml(file), False) if file else {}
+    )
+    method = listed.get("method")
+    if method and (compared or flags.get("method", method) != method):
         listed = {name: value for name, value in listed.items() if name not in DEFINING_OPTIONS}
     return listed | checked(kind, flags), list(flags)
 
@@ -112,7 +111,7 @@ def info(
 
 @command_with(Config)
 def train(out: Out = None, resume: Resume = False, config: File = None, **flags: Any) -> None:
-    """Train a classifier with AdaMixUp, MixUp, CutMix, noisy copies or no augmentation."""
+    """Train a classifier or a regression, with mixing, noisy copies or no augmentation."""
     from adamix_ext.train import run, summary
 
     given, named = _given(Config, config, flags)
@@ -126,8 +125,8 @@ def compare(
     methods: Annotated[
         str | None,
         typer.Option(
-            help="Comma-separated; each may set options, as in adamixup:fold=3.",
-            show_default=",".join(COMPARED),
+            help="Comma-separated methods, which may set options: adamixup:fold=3.",
+            show_default="the usual five",
         ),
     ] = None,
     seeds: Annotated[
@@ -148,7 +147,7 @@ def compare(
     print(*comparison.sentences(rows), sep="\n")
 
 
-@command_with(NoisyConfig)
+@command_with(NoisyConfig, without=defaults(DataOptions).keys() - TABLE_OPTIONS)
 def noisy(out: Out = None, config: File = None, **flags: Any) -> None:
     """Fit a regression by plain descent, ridge descent, and off-line and on-line noisy copies."""
     from adamix_ext.noisy import report, run
@@ -192,7 +191,7 @@ def _stop(number: int, _frame: object) -> None:
     if torch.utils.data.get_worker_info():
         return  # its parent got the signal too, and ends it
     resumes = sys.argv[1:2] in (["train"], ["compare"])
-    advice = ". Any checkpoint is intact; to go on from it, add --resume" * resumes
+    advice = ". Any checkpoint is intact; to go on from it, add --resume" if resumes else ""
     print(f"\nadamix: stopped by {signal.Signals(number).name}{advice}", file=sys.stderr)
     sys.exit(128 + number)
 

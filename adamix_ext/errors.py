@@ -13,4 +13,9 @@ def listed(items: Iterable[object], most: int = 8) -> str:
 
 
 def counted(count: int, thing: str) -> str:
-    return f"{count:,} {thing}{'s' * (count != 1)}"
+    return f"{count:,} {thing}{'' if count == 1 else 's'}"
+
+
+def printable(name: str) -> str:
+    """A file's name as UTF-8 text, with escapes for bytes of another encoding."""
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")

@@ -6,10 +6,10 @@ import torch
 import torch.nn.functional as F
 
 from adamix_ext import backends
-from adamix_ext.data.dataset import load_dataset
+from adamix_ext.data.dataset import Loader
 from adamix_ext.runs.machine import choose_device
 from adamix_ext.train.loop import Trainer
-from adamix_ext.train.recipes import resolve, source_of
+from adamix_ext.train.recipes import data_options, resolve
 from adamix_ext.train.world import World
 from bench import measure, op_cases, turns
 from bench.ranking import Result
@@ -49,8 +49,9 @@ def kernel_share(step, device):
 
 
 def step_of(contender, model, data, device):
-    options = {"data": data, "compile": contender == "adamix compiled", "flip": model == "resnet18"}
-    dataset, place = load_dataset(source_of(options)), choose_device(device)
+    options = {"data": data, "method": "adamixup", "flip": model == "resnet18"}
+    options["compile"] = contender == "adamix compiled"
+    dataset, place = Loader().load(data_options(options)), choose_device(device)
     trainer = Trainer(resolve(options, dataset, place), dataset, World(place))
     trainer.step.set_learning_rate(0.001)
     rows = torch.arange(128, device=device)

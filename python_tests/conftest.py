@@ -1,4 +1,5 @@
 import os
+import sys
 
 import cuda_emulator
 import pytest
@@ -34,6 +35,21 @@ torch.backends.cudnn.allow_tf32 = False
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def data(tmp_path):
+    import short_runs
+
+    return short_runs.save_npz(tmp_path / "data.npz")
+
+
+@pytest.fixture(autouse=True)
+def _reports_only_where_asked(request, monkeypatch):
+    """Drawing one takes longer than the tests' runs do."""
+    run = sys.modules.get("adamix_ext.train.run")
+    if run and not request.node.get_closest_marker("report"):
+        monkeypatch.setattr(run, "draw_report", lambda path, *_: path.touch())
 
 
 @pytest.fixture(params=["cpu", CUDA])

@@ -30,11 +30,11 @@ class ArrayForm:
         cls, splits: Mapping[str, np.ndarray], channels: str, scale: float | None
     ) -> "ArrayForm":
         """Images are grey levels where that loses nothing."""
-        train = numbers(splits["train"])
+        train = splits["train"]
         if train.ndim == 4 and channels == "auto":
             channels = _channel_axis(train.shape)
         channels = channels if train.ndim == 4 else "none"
-        shapes = {name: _moved(numbers(x), channels).shape[1:] for name, x in splits.items()}
+        shapes = {name: _moved(x, channels).shape[1:] for name, x in splits.items()}
         for name, shape in shapes.items():
             if shape != shapes["train"]:
                 raise UserError(
@@ -55,10 +55,10 @@ class ArrayForm:
         return replace(form, extent=[float(value) * form.scale for value in extent])
 
     def with_origin(self, x: np.ndarray) -> "ArrayForm":
-        """Measures vectors from their median, if float32 would lose the digits of a feature."""
+        """Measures vectors from the median of `x`, if float32 would lose a feature's digits."""
         if len(self.shape) > 1:
             return self
-        some = x[:: max(len(x) // 100, 1)].reshape(-1, *self.shape).astype(np.float64)
+        some = x.reshape(-1, *self.shape).astype(np.float64)
         origin, spread = np.median(some, 0), some.std(0)
         is_wide = ((np.abs(origin) > WIDE_OFFSET * spread) & (spread > 0)).any()
         return replace(self, extent=None, origin=origin.tolist()) if is_wide else self
@@ -67,7 +67,8 @@ class ArrayForm:
     def stored_shape(self) -> tuple[int, ...]:
         if len(self.shape) == 1 or self.channels == "last":
             return tuple(self.shape)
-        return (*[self.shape[2]] * (self.channels == "first"), *self.shape[:2])
+        height, width, channels = self.shape
+        return (channels, height, width) if self.channels == "first" else (height, width)
 
     def samples(self, x: Tensor) -> Tensor:
         """(N, *shape), uint8 or float32, from `x` with its channels first, last or absent."""
@@ -88,7 +89,7 @@ class ArrayForm:
 
     def encode(self, x: np.ndarray, where: str, whole: bool = False) -> Tensor:
         """`samples`, checked, and in little more memory than the result. `whole` rounds them."""
-        x, exact = numbers(x), bool(self.origin)
+        exact = bool(self.origin)
         kind = torch.uint8 if whole else self.samples(_as_tensor(x[:1])).dtype
         result = torch.empty(len(x), *self.shape, dtype=kind)
         for rows in _chunks(x):
@@ -99,7 +100,7 @@ class ArrayForm:
             result[rows] = part.round() if whole else part
         return result
 
-    def expect_familiar(self, samples: Tensor) -> None:
+    def check_value_range(self, samples: Tensor) -> None:
         """Refuses samples that are on another scale than the training data."""
         if self.extent is None or not len(samples):
             return
@@ -119,15 +120,12 @@ class ArrayForm:
             )
 
     def describe(self) -> str:
-        if len(self.shape) == 1:
-            return "rows of the array"
-        axes = {
-            "first": "the array's axes as channel, height and width",
-            "last": "the array's axes as height, width and channel",
-            "none": "the array's axes as height and width",
-        }[self.channels]
+        axes = {"first": "channel, height and width", "last": "height, width and channel"}
         values = "grey levels" if self.grey_levels else "floats"
-        return f"{axes}; {values}" + f", from {self.scale:g} × the values" * (self.scale != 1)
+        scaled = "" if self.scale == 1 else f", from {self.scale:g} × the values"
+        return (
+            f"the array's axes as {axes.get(self.channels, 'height and width')}; {values}{scaled}"
+        )
 
 
 def numbers(x: np.ndarray) -> np.ndarray:

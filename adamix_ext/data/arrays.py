@@ -6,7 +6,7 @@ import os
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +17,7 @@ from adamix_ext.memory import expect_room
 
 Splits = dict[str, tuple[np.ndarray, np.ndarray]]
 
-NAMED = {
+_IN_TORCHVISION = {
     "mnist": "MNIST",
     "fashion": "FashionMNIST",
     "svhn": "SVHN",
@@ -30,18 +30,16 @@ _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 _DAMAGED = EOFError, OSError, ValueError, zlib.error, zipfile.BadZipFile
 
 
-def read_digits() -> Splits:
-    from sklearn.datasets import load_digits
-
-    digits = load_digits()
-    return {"train": (digits.images, digits.target)}
-
-
 def read_named(name: str) -> Splits:
     """Through torchvision, which downloads into $ADAMIX_DATA on first use."""
+    if name == "digits":
+        from sklearn.datasets import load_digits
+
+        x, y = load_digits(return_X_y=True)
+        return {"train": (x.reshape(-1, 8, 8), y)}
     from torchvision import datasets
 
-    kind = getattr(datasets, NAMED[name])
+    kind = getattr(datasets, _IN_TORCHVISION[name])
     cache = Path(os.environ.get("ADAMIX_DATA", "~/.cache/adamix")).expanduser()
     splits = {}
     for split in "train", "test":
@@ -58,10 +56,8 @@ def read_named(name: str) -> Splits:
             raise UserError(
                 f"could not download or read {name} ({' '.join(str(error).split())}). Put {wanted}"
             ) from error
-        splits[split] = (
-            np.asarray(part.data),
-            np.asarray(part.labels if name == "svhn" else part.targets),
-        )
+        labels = part.labels if name == "svhn" else part.targets
+        splits[split] = np.asarray(part.data), np.asarray(labels)
     return splits
 
 
@@ -69,11 +65,7 @@ def idx_files(folder: Path) -> dict[tuple[str, str], Path]:
     """By (split, "images" or "labels"). An unpacked file wins over its .gz."""
     found: dict[tuple[str, str], Path] = {}
     for path in sorted(folder.iterdir()):
-        if (
-            path.is_file()
-            and not path.name.startswith(".")
-            and (match := _IDX_NAME.search(path.name))
-        ):
+        if path.is_file() and path.name[0] != "." and (match := _IDX_NAME.search(path.name)):
             role = "train" if match[1].lower() == "train" else "test", match[2].lower()
             first = found.setdefault(role, path)
             if first != path and first.name != path.stem:
@@ -99,18 +91,14 @@ def _read_idx(path: Path) -> np.ndarray:
         content = gzip.decompress(content) if content[:2] == b"\x1f\x8b" else content
         if len(content) < 4 or content[:2] != b"\0\0" or content[2] not in _IDX_TYPES:
             raise ValueError("it has no IDX header")
-        shape, dtype = (
-            np.frombuffer(content, ">u4", content[3], 4).tolist(),
-            np.dtype(_IDX_TYPES[content[2]]),
-        )
-        start = 4 + 4 * len(shape)
+        shape = np.frombuffer(content, ">u4", content[3], 4).tolist()
+        dtype, start = np.dtype(_IDX_TYPES[content[2]]), 4 + 4 * len(shape)
         if len(content) - start != (size := math.prod(shape) * dtype.itemsize):
             raise ValueError(f"its header promises {size} bytes, and {len(content) - start} follow")
     except _DAMAGED as error:
         raise UserError(f"{path} is truncated or damaged: {error}") from error
-    return (
-        np.frombuffer(content, dtype, offset=start).reshape(shape).astype(dtype.newbyteorder("="))
-    )
+    values = np.frombuffer(content, dtype, offset=start).reshape(shape)
+    return values.astype(dtype.newbyteorder("="))
 
 
 def read_npz(path: Path, wanted: Callable[[list[str]], list[str]]) -> dict[str, np.ndarray]:
@@ -133,7 +121,7 @@ def read_npz(path: Path, wanted: Callable[[list[str]], list[str]]) -> dict[str, 
                     arrays[name] = np.asarray(archive[name])
         except UserError:
             raise
-        except _DAMAGED as error:
+        except (MemoryError, *_DAMAGED) as error:  # a damaged header may promise any size
             if "allow_pickle" not in str(error):
                 raise UserError(f"{path} is truncated or damaged: {error}") from error
             raise UserError(
@@ -143,12 +131,26 @@ def read_npz(path: Path, wanted: Callable[[list[str]], list[str]]) -> dict[str, 
     return arrays
 
 
-def split_arrays(path: Path, names: list[str]) -> Mapping[str, tuple[str, str]]:
-    """The names of each split's samples and labels, such as x_train and y_train."""
-    spelled = {name.lower(): name for name in names}
-    endings = {name[2:] for name in spelled if re.fullmatch("[xy]_[a-z]+", name)}
-    found = {"train": "train"} | by_split(sorted(endings), f"Keep one of them in {path}")
-    for wanted in (f"{role}_{ending}" for ending in found.values() for role in "xy"):
-        if wanted not in spelled:
-            raise UserError(f"{path} has no array {wanted}; it has {listed(names) or 'none'}")
-    return {split: (spelled[f"x_{end}"], spelled[f"y_{end}"]) for split, end in found.items()}
+def read_npz_splits(path: Path) -> tuple[Splits, str, list[str]]:
+    """Pairs such as x_train and y_train; the name of those labels; and any other arrays."""
+    pairs: dict[str, list[str]] = {}
+    unused: list[str] = []
+
+    def wanted(names: list[str]) -> list[str]:
+        spelled = {name.lower(): name for name in names}
+        endings = {name[2:] for name in spelled if re.fullmatch("[xy]_[a-z]+", name)}
+        found = {"train": "train"} | by_split(sorted(endings), f"Keep one of them in {path}")
+        for split, ending in found.items():
+            for name in f"x_{ending}", f"y_{ending}":
+                if name not in spelled:
+                    raise UserError(f"{path} has no array {name}; it has {listed(names) or 'none'}")
+                pairs.setdefault(split, []).append(spelled.pop(name))
+        unused.extend(spelled.values())
+        return [name for pair in pairs.values() for name in pair]
+
+    arrays = read_npz(path, wanted)
+    return (
+        {name: (arrays[x], arrays[y]) for name, (x, y) in pairs.items()},
+        pairs["train"][1],
+        unused,
+    )

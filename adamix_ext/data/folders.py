@@ -9,13 +9,19 @@ import numpy as np
 
 from adamix_ext.data.arrays import Splits
 from adamix_ext.data.splits import TITLES, by_split, split_in
-from adamix_ext.errors import UserError, listed
+from adamix_ext.errors import UserError, listed, printable
 
 EXTENSIONS = {".jpg", ".jpeg", ".jfif", ".webp", ".avif", ".gif"}
 EXTENSIONS |= {".png", ".bmp", ".tif", ".tiff", ".ppm", ".pgm"}
-_CLUTTER = "__MACOSX", "__pycache__"
+# Hidden in all but their name: by archivers, Python, and file servers with thumbnails and a bin.
+_CLUTTER = "__MACOSX", "__pycache__", "@eaDir", "@Recycle", "#recycle", "$RECYCLE.BIN"
 # A folder with one of these sets of files holds a command's results, pictures among them.
-_RESULTS = ("summary.json", "report.png"), ("compare.json",), ("config.toml", ".lock")
+_RESULTS = (
+    ("summary.json", "report.png"),
+    ("compare.json",),
+    ("plan.json", "none"),
+    ("config.toml", "metrics.csv"),
+)
 
 
 class Listing:
@@ -70,9 +76,12 @@ class Listing:
                 )
             if not images:
                 self.notes.append(f"{group} has no images, and is no class")
-            pairs += [(file, group.name) for file in images]
+            pairs += [(file, printable(group.name)) for file in images]
         if not pairs:
-            raise UserError(f"{root} holds neither IDX files nor class folders with images")
+            raise UserError(
+                f"{root} holds neither IDX files nor class folders with images. For a folder with "
+                "train.csv, name the column to predict with --target"
+            )
         files, names = zip(*pairs, strict=True)
         return np.array(files), np.array(names)
 

@@ -1,26 +1,28 @@
 """Turns image files into grey levels of one size."""
 
 import statistics
-import zlib
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from PIL import ExifTags, Image, ImageOps
 from torch import Tensor
 
-from adamix_ext.errors import UserError
+from adamix_ext.errors import UserError, listed
 
 T = TypeVar("T")
 Picture = str | Path | Image.Image
 # For each depth of image, the values that become the grey levels 0 and 256.
 Ranges = Mapping[str, Sequence[float]]
 
+RESIZE_FILTER = "Pillow's bilinear filter, which antialiases"
+_JPEG, _MOST_PIXELS, _OPENING = ("JPEG", "MPO"), 2**28, threading.Lock()
 _DEFAULT_SIDE = 100  # the paper's ImageNet-R
 _ALL_16_BITS = 0.0, 65536.0
 # Pillow keeps the high byte of 16-bit colour. Below this, it kept next to nothing.
@@ -38,9 +40,10 @@ class ImageReading:
         """uint8 of `shape`: upright, and on white where it is transparent."""
         height, width, channels = self.shape
         with _opened(picture) as image:
-            if self.draft and not random_crop and image is not picture:
+            is_huge = image.width * image.height > 2**26
+            if image is not picture and (is_huge or (self.draft and not random_crop)):
                 image.draft(None, (2 * max(height, width),) * 2)
-            image = self._in_8_bits(_upright(image), picture)
+            image = _upright(self._in_8_bits(image, picture), image)
             if image.has_transparency_data:
                 white = Image.new("RGBA", image.size, "white")
                 image = Image.alpha_composite(white, image.convert("RGBA"))
@@ -56,7 +59,7 @@ class ImageReading:
 
     def read_all(self, pictures: Sequence[Picture] | np.ndarray) -> Tensor:
         images = torch.empty(len(pictures), *self.shape, dtype=torch.uint8)
-        _in_threads(lambda row: images[row].copy_(self.read(pictures[row])).dim(), len(pictures))
+        each(lambda row: images[row].copy_(self.read(pictures[row])).dim(), range(len(pictures)))
         return images
 
     def describe(self) -> str:
@@ -70,6 +73,8 @@ class ImageReading:
 
     def _in_8_bits(self, image: Image.Image, picture: Picture) -> Image.Image:
         depth = _depth(image)
+        if depth == "16-bit PPM" and depth not in self.ranges:
+            depth = "8-bit"
         if depth == "8-bit" and depth in self.ranges:
             return image
         values = _values(image, picture)
@@ -101,23 +106,50 @@ class ImageFiles:
         files = self.files[rows.numpy()]
         return torch.stack([self.reading.read(file, self.random_crop) for file in files])
 
-    def checksum(self) -> int:
-        each = _in_threads(lambda i: zlib.crc32(Path(self.files[i]).read_bytes()), len(self.files))
-        return zlib.crc32(np.array(each, "<u4").data)
+
+class Survey(NamedTuple):
+    side: int  # the shorter one
+    depth: str
+    extent: tuple[float, float]
+    has_frames: bool
 
 
-def default_side(files: np.ndarray) -> int:
-    sides = []
-    for file in files[:: max(len(files) // 200, 1)]:
-        with _opened(file) as image:
-            sides.append(min(image.size))
-    return max(min(statistics.median_low(sides), _DEFAULT_SIDE), 4)
+def survey(
+    pictures: Sequence[Picture] | np.ndarray, notes: list[str], decode: bool
+) -> list[Survey]:
+    """With `decode` it finds all damage, at the least size that a file offers."""
+
+    def of(picture: Picture) -> Survey:
+        with _opened(picture) as image:
+            side, depth, extent = min(image.size), _depth(image), (0.0, 255.0)
+            has_frames = image.format not in _JPEG and getattr(image, "is_animated", False)
+            if decode and depth != "8-bit":
+                extent = _extent(_values(image, picture))
+            elif (
+                decode
+                and image.format in ("PNG", "TIFF")
+                and ";16" in str(getattr(image, "tile", ""))
+            ):
+                depth, extent = "16-bit colour", _extent(np.asarray(image.convert("RGB")))
+            elif decode:
+                image.draft(None, (1, 1))
+                image.load()
+        return Survey(side, depth, extent, has_frames)
+
+    surveys = each(of, pictures)
+    if stacks := [name for name, found in zip(pictures, surveys, strict=True) if found.has_frames]:
+        notes.append(f"of several frames, only the first is read: {listed(stacks, 3)}")
+    return surveys
 
 
-def find_ranges(files: np.ndarray) -> Ranges:
+def default_side(surveys: Sequence[Survey]) -> int:
+    return max(min(statistics.median_low(found.side for found in surveys), _DEFAULT_SIDE), 4)
+
+
+def ranges_of(surveys: Sequence[Survey]) -> Ranges:
     """One range for all files of a depth, so that they keep their relative brightness."""
     extents: dict[str, tuple[float, float]] = {}
-    for depth, low, high in _in_threads(lambda row: _survey(files[row]), len(files)):
+    for _, depth, (low, high), _ in surveys:
         least, most = extents.get(depth, (low, high))
         extents[depth] = min(least, low), max(most, high)
     if colour := extents.pop("16-bit colour", None):
@@ -135,25 +167,25 @@ def find_ranges(files: np.ndarray) -> Ranges:
     }
 
 
-def _survey(file: str) -> tuple[str, float, float]:
-    """The depth and the extent of a file. An 8-bit one isn't decoded."""
-    with _opened(file) as image:
-        if (depth := _depth(image)) != "8-bit":
-            return depth, *_extent(_values(image, file))
-        if image.format in ("PNG", "TIFF") and ";16" in str(getattr(image, "tile", "")):
-            return "16-bit colour", *_extent(np.asarray(image.convert("RGB")))
-    return depth, 0, 255
-
-
 def _fills_16_bits(depth: str, low: float, high: float) -> bool:
-    return depth == "16-bit" and low >= 0 and high < 2**16 and high - low >= 2**15
+    return depth.startswith("16-bit") and low >= 0 and high < 2**16 and high - low >= 2**15
 
 
-def _depth(image: Image.Image) -> str:
+def _depth(image: Any) -> str:
+    if image.format == "PPM" and [*image.tile, "none"][0][::3] == ("ppm", ("RGB", 65535)):
+        return "16-bit PPM"
     return {"I": "16-bit", "F": "float"}.get(image.mode[0], "8-bit")
 
 
-def _values(image: Image.Image, picture: Picture) -> np.ndarray:
+def _values(image: Any, picture: Picture) -> np.ndarray:
+    if _depth(image) == "16-bit PPM":  # which Pillow would cut to 8 bits
+        shape = image.height, image.width, 3
+        return (
+            np.fromfile(image.filename, ">u2", np.prod(shape), offset=image.tile[0][2]).reshape(
+                shape
+            )
+            * 1.0
+        )
     values = np.asarray(image, np.float64)
     if not np.isfinite(values).all():
         raise UserError(f"the image {picture} holds NaN or infinity")
@@ -164,15 +196,29 @@ def _extent(values: np.ndarray) -> tuple[float, float]:
     return float(values.min()), float(values.max())
 
 
-def _upright(image: Image.Image) -> Image.Image:
+def _upright(image: Image.Image, tagged: Image.Image) -> Image.Image:
     # Pillow writes the tags out again, and fails on a badly typed one. So it gets only this one.
     plain = image.copy()
-    orientation = image.getexif().get(ExifTags.Base.Orientation)
+    orientation = tagged.getexif().get(ExifTags.Base.Orientation)
     plain.info = {key: value for key, value in image.info.items() if key == "transparency"}
     if orientation in range(2, 9):
         plain.getexif()[ExifTags.Base.Orientation] = orientation
         ImageOps.exif_transpose(plain, in_place=True)
     return plain
+
+
+def _open(path: str) -> Image.Image:
+    """With a limit of our own, which lets a large JPEG through, as it decodes at a fraction."""
+    with _OPENING:
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            image = Image.open(path)
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
+    if image.width * image.height > _MOST_PIXELS * (4 if image.format in _JPEG else 1):
+        image.close()
+        raise UserError(f"the image {path} is too large, at {image.width}×{image.height} pixels")
+    return image
 
 
 @contextmanager
@@ -181,19 +227,33 @@ def _opened(picture: Picture) -> Iterator[Image.Image]:
         with (
             nullcontext(picture)
             if isinstance(picture, Image.Image)
-            else Image.open(str(picture)) as image
+            else _open(str(picture)) as image
         ):
             yield image
     except UserError:
         raise
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+    except Exception as error:  # each of Pillow's decoders has its own
         raise UserError(f"cannot read the image {picture}: {error}") from error
 
 
-def _in_threads(work: Callable[[int], T], count: int) -> list[T]:
-    parts = [range(start, min(start + 16, count)) for start in range(0, count, 16)]
+def each(work: Callable[[Any], T], items: Any) -> list[T]:
+    """In threads. A refusal names all the items at fault."""
+    faults: list[str] = []
+
+    def of_part(start: int) -> list[T]:
+        results = []
+        for item in items[start : start + 16]:
+            try:
+                results.append(work(item))
+            except UserError as error:
+                faults.append(str(error))
+        return results
+
     pool = ThreadPoolExecutor(torch.get_num_threads())
     try:
-        return [item for part in pool.map(lambda rows: [*map(work, rows)], parts) for item in part]
+        parts = list(pool.map(of_part, range(0, len(items), 16)))
     finally:
-        pool.shutdown(cancel_futures=True)  # so that a fault or Ctrl-C doesn't wait for the rest
+        pool.shutdown(cancel_futures=True)  # so that Ctrl-C doesn't wait for the rest
+    if faults:
+        raise UserError("\n".join(sorted(faults)))
+    return [result for part in parts for result in part]

@@ -1,6 +1,5 @@
 """From raw samples to a model's input. Training and prediction share this one object."""
 
-import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -10,8 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from adamix_ext.data.array_form import ArrayForm
-from adamix_ext.data.columns import Column
 from adamix_ext.data.images import ImageFiles, ImageReading
+from adamix_ext.data.schema import Column
+from adamix_ext.errors import counted
 from adamix_ext.nn import BatchAugment
 
 
@@ -21,6 +21,7 @@ class Preprocessing(nn.Module):
     Args:
         files: how the training images were read, if they came from files.
         columns: the features, if they came from a table.
+        id_column: the name of that table's identifier, if it has one.
         input_size: the (H, W) that the model needs, if the samples have another.
     """
 
@@ -32,31 +33,40 @@ class Preprocessing(nn.Module):
         arrays: ArrayForm,
         files: ImageReading | None = None,
         columns: Sequence[Column] = (),
+        id_column: str | None = None,
         input_size: Sequence[int] | None = None,
     ) -> None:
         super().__init__()
-        self.arrays, self.files, self.columns, self.input_size = arrays, files, columns, input_size
+        self.arrays, self.files, self.columns = arrays, files, columns
+        self.id_column, self.input_size = id_column, input_size
         self.register_buffer("mean", torch.zeros(arrays.shape[-1]))
         self.register_buffer("std", torch.ones(arrays.shape[-1]))
 
     @classmethod
-    def of_table(cls, columns: Sequence[Column]) -> "Preprocessing":
-        return cls(ArrayForm([sum(len(column.features) for column in columns)]), columns=columns)
+    def from_metadata(cls, stored: dict[str, Any]) -> "Preprocessing":
+        files = stored["files"] and ImageReading(**stored["files"])
+        columns = [Column(**column) for column in stored["columns"]]
+        arrays = ArrayForm(**stored["arrays"])
+        return cls(arrays, files, columns, stored["id_column"], stored["input_size"])
 
-    @classmethod
-    def from_facts(cls, facts: dict[str, Any]) -> "Preprocessing":
-        files = facts["files"] and ImageReading(**facts["files"])
-        columns = [Column(**column) for column in facts["columns"]]
-        return cls(ArrayForm(**facts["arrays"]), files, columns, facts["input_size"])
-
-    def facts(self) -> dict[str, Any]:
+    def metadata(self) -> dict[str, Any]:
         """All but the state dict, for JSON."""
         return {
-            "arrays": dataclasses.asdict(self.arrays),
-            "files": self.files and dataclasses.asdict(self.files),
-            "columns": [dataclasses.asdict(column) for column in self.columns],
+            "arrays": vars(self.arrays),
+            "files": self.files and vars(self.files),
+            "columns": [vars(column) for column in self.columns],
+            "id_column": self.id_column,
             "input_size": self.input_size,
         }
+
+    def describe(self) -> str:
+        *size, last = self.arrays.shape
+        if self.columns:
+            return f"{counted(last, 'feature')} from {counted(len(self.columns), 'column')}"
+        if not size:
+            return counted(last, "feature")
+        how = (self.files or self.arrays).describe()
+        return f"an image {size[0]} high and {size[1]} wide, of {counted(last, 'channel')}; {how}"
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -65,32 +75,30 @@ class Preprocessing(nn.Module):
         return *(self.input_size or size), channels
 
     @property
-    def feature_origins(self) -> list[float]:
-        """What is taken from each of a table's features, before they are rounded to float32."""
-        return [column.origin or 0 for column in self.columns for _ in column.features]
+    def origins(self) -> Tensor:
+        """What is taken from each feature of vectors, before they are rounded to float32."""
+        of_columns = [column.origin or 0 for column in self.columns for _ in column.features]
+        return torch.tensor(of_columns or self.arrays.origin or [0], dtype=torch.float64)
 
-    def standardise_by(self, x: Tensor | ImageFiles) -> "Preprocessing":
+    def standardise_by(self, x: Tensor | ImageFiles) -> None:
         """By all rows of vectors, and by up to 32 million values of images."""
         if len(x.shape) > 2:
             count = min(x.shape[0], max(2**25 // math.prod(x.shape[1:]), 1))
             x = x[torch.linspace(0, x.shape[0] - 1, count, dtype=torch.float64).round().long()]
         assert isinstance(x, Tensor)
         std, self.mean = torch.std_mean(x.flatten(0, -2).float(), 0, correction=0)
-        # Scaled up, a rare category would outweigh all else.
+        # Scaled up, a rare category would outweigh all else, and so would mere rounding.
         is_category = [bool(column.categories) for column in self.columns for _ in column.features]
-        self.std = std.masked_fill((std == 0) | torch.tensor(is_category or False), 1)
-        return self
+        is_constant = std <= 1e-15 * self.origins.abs()
+        self.std = std.masked_fill(is_constant | torch.tensor(is_category or False), 1)
 
     def samples(self, x: Tensor) -> Tensor:
         """From raw values. A table's are a number for each feature, and NaN for an empty cell."""
         if not self.columns:
             return self.arrays.samples(x)
-        fills = [c.fill * (not c.categories) for c in self.columns for _ in c.features]
-        origin, fill = torch.tensor(
-            [self.feature_origins, fills], dtype=torch.float64, device=x.device
-        )
-        offsets = self.arrays.samples(x - origin)
-        return torch.where(offsets.isnan(), fill.float(), offsets)
+        fills = [0 if c.categories else c.fill for c in self.columns for _ in c.features]
+        offsets = self.arrays.samples(x - self.origins.to(x.device))
+        return torch.where(offsets.isnan(), torch.tensor(fills, device=x.device).float(), offsets)
 
     def augmentation(self, is_uint8: bool, **options: Any) -> BatchAugment:
         """For images (B, C, H, W) in the samples' units. The options are its own."""

@@ -1,19 +1,30 @@
 """Which samples train, validate and test: by the names in the data, or by a draw."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
+from adamix_ext.data.options import DataOptions
 from adamix_ext.errors import UserError
 
-TITLES = {"train": "training", "val": "validation", "test": "test"}
+TITLES = {"train": "training", "stop": "early stopping", "val": "validation", "test": "test"}
 _WORDS = {
     "train": ("train", "training", "trainset"),
     "val": ("val", "valid", "validation", "dev"),
     "test": ("test", "testing", "testset"),
     "eval": ("eval", "evaluation"),
 }
+
+
+class Pick(NamedTuple):
+    """The samples of a split."""
+
+    part: str  # the source's own split that has them
+    rows: np.ndarray
+    is_drawn: bool
 
 
 def split_in(name: str) -> str | None:
@@ -39,19 +50,18 @@ def by_split(names: Iterable[str], remedy: str) -> dict[str, str]:
 
 
 class Draw:
-    """Takes shares of each class from the training rows, which start as all rows of `labels`."""
+    """Takes shares of each class from the training rows, which start as all rows of `labels`.
 
-    def __init__(self, labels: np.ndarray, seed: int) -> None:
-        self.labels, self.random = labels, np.random.default_rng(seed)
+    Args:
+        groups: a number for each row. Rows that share one stay together.
+    """
+
+    def __init__(self, labels: np.ndarray, groups: np.ndarray, seed: int) -> None:
+        self.labels, self.groups, self.random = labels, groups, np.random.default_rng(seed)
         self.training = np.arange(len(labels))
 
-    def hold_out(self, split: str, share: float) -> np.ndarray:
+    def hold_out(self, share: float) -> np.ndarray:
         chosen = self._choose(share, least=0, spare=1)
-        if not chosen.any():
-            raise UserError(
-                f"{len(chosen)} samples are too few to hold out a {TITLES[split]} split of "
-                f"{share:.0%} of each class; raise --{split}-fraction"
-            )
         rows, self.training = self.training[chosen], self.training[~chosen]
         return rows
 
@@ -59,10 +69,43 @@ class Draw:
         self.training = self.training[self._choose(share, least=1, spare=0)]
 
     def _choose(self, share: float, least: int, spare: int) -> np.ndarray:
-        labels = self.labels[self.training]
+        """Of each class, at least `least` groups are chosen, and `spare` are not."""
+        group_of = pd.factorize(self.groups[self.training])[0]
+        _, firsts, sizes = np.unique(group_of, return_index=True, return_counts=True)
+        labels = self.labels[self.training][firsts]
         order = self.random.permutation(len(labels))
         order = order[np.argsort(labels[order], kind="stable")]
         chosen = np.zeros(len(labels), bool)
-        for rows in np.split(order, np.unique(labels, return_counts=True)[1].cumsum()[:-1]):
-            chosen[rows[: min(max(round(share * len(rows)), least), len(rows) - spare)]] = True
-        return chosen
+        for groups in np.split(order, np.unique(labels, return_counts=True)[1].cumsum()[:-1]):
+            ends = sizes[groups].cumsum()
+            count = (ends - sizes[groups] / 2 <= round(share * ends[-1])).sum()
+            chosen[groups[: min(max(count, least), len(groups) - spare)]] = True
+        return chosen[group_of]
+
+
+def draw_splits(
+    parts: Mapping[str, np.ndarray], groups: np.ndarray, options: DataOptions, stop_share: float
+) -> dict[str, Pick]:
+    """`parts` has the labels of the source's own splits, and `groups` is of its training rows."""
+    picks = {name: Pick(name, np.arange(len(labels)), False) for name, labels in parts.items()}
+    shares = {"test": options.test_fraction if len(picks) == 1 else 0, "val": options.val_fraction}
+    if options.val_fraction and "val" in picks:
+        if "test" in picks:
+            raise UserError("the data has a validation split of its own; leave out --val-fraction")
+        picks["test"] = picks.pop("val")
+    draw = Draw(parts["train"], groups, options.split_seed)
+    for name, share in shares.items():
+        if share:
+            picks[name] = Pick("train", draw.hold_out(share), True)
+        if share and not len(picks[name].rows):
+            raise UserError(
+                f"{len(np.unique(groups))} different samples are too few to hold out a "
+                f"{TITLES[name]} split of {share:.0%} of each class. Raise --{name}-fraction, or "
+                "add --no-group-duplicates if equal samples are separate observations"
+            )
+    if options.fraction < 1:
+        draw.thin(options.fraction)
+    if stop_share and len(rows := draw.hold_out(stop_share)):
+        picks["stop"] = Pick("train", rows, True)
+    picks["train"] = Pick("train", draw.training, options.fraction < 1)
+    return {name: picks[name] for name in TITLES if name in picks}

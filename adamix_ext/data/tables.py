@@ -1,216 +1,181 @@
-"""Reads the columns of a table as numbers or as text, in chunks and without guessing."""
+"""Reads the cells of a table, in one pass over its source. The schema says what they mean."""
 
 import csv
 import functools
-import io
+import gzip
+import itertools
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+import tempfile
+import warnings
+import zlib
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import IO, Any
 
-import numpy as np
 import pandas as pd
 
-from adamix_ext.data.csv_layout import Layout
-from adamix_ext.errors import UserError
+from adamix_ext.data.csv_layout import Layout, find_layout, plain, rows_in
+from adamix_ext.errors import UserError, listed
 
-_WRITTEN_FOR_EMPTY = ["na", "nan"]  # by R and NumPy
-_TRUTHS = {"true": "1", "false": "0"}
-_ROW_NUMBERS = re.compile(r"(?i:(.*[ _.-])?id|index|row|no\.?|nr\.?|#|unnamed: 0)|.*[a-z]I[dD]")
-_TOTAL = re.compile(r"(grand |sub-?)?total:?|sum:?", re.IGNORECASE)
-
-
-class Numbers(NamedTuple):
-    """Measured from a typical value, which keeps the digits of timestamps and the like."""
-
-    origin: float
-    offsets: np.ndarray  # float32; NaN where the cell is empty
+UNNAMED_FIRST = "column 1"
+_HEADER_LINES = 500
+_ONE_MARK = re.compile(r"\s*[-+−]?\d*([.,])\d+([eE][-+]?\d+)?\s*")
+_MAYBE_THOUSANDS = re.compile(r"\s*[-+−]?[1-9]\d{0,2}[.,]\d{3}\s*")
+_NO_CONTENT = re.compile(r"\s*(:?--[-:\s]*)?")  # also Markdown's rule under the header
+_TOTAL = re.compile(r"\s*((grand |sub-?)?total|sum):?\s*", re.IGNORECASE)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Table:
     name: str
-    rows: np.ndarray  # their numbers in the file
-    columns: dict[str, Numbers | pd.Categorical]
+    cells: pd.DataFrame  # by the row's number; a column of plain numbers may be parsed already
+    decimal: str = "."
+    checksum: int = 0
     notes: list[str] = field(default_factory=list)
 
-    def fault(self, row: int, column: str, problem: str) -> UserError:
-        return UserError(f"{self.name}, row {self.rows[row]}, column {column!r}: {problem}")
+    @functools.cached_property
+    def places(self) -> dict[str, list[int]]:
+        found: dict[str, list[int]] = {}
+        for place, name in enumerate(self.cells.columns):
+            found.setdefault(plain(name), []).append(place)
+        return found
 
-
-def read_training_table(
-    path: Path, target: str, ignore: Collection[str], text: Collection[str], decimal: str
-) -> Table:
-    """All columns but those to `ignore`, with the target last. Those in `text` stay text."""
-    with _named_faults(path):
-        layout = Layout.find(str(path), _opener(path), [target])
-        last, ignored = layout.place_of(target), {layout.place_of(name) for name in ignore}
-        places = [i for i, name in enumerate(layout.header) if name and i not in {*ignored, last}]
-        notes = []
-        if 0 not in {*ignored, last} and _counts_rows(layout):
-            notes.append(f"{layout.title(0)} only counts the rows, and is left out")
-            ignored, places = ignored | {0}, [i for i in places if i]
-        if not places:
-            raise UserError(f"{path} has no feature beside the target {layout.title(last)!r}")
-        columns = {layout.title(i): layout.place_of(layout.title(i)) for i in [*places, last]}
-        as_text = {layout.place_of(name) for name in text}
-        table = _read(layout, columns, as_text, {}, ignored, decimal)
-    table.notes += notes
-    return table
-
-
-def read_features(
-    source: Path | pd.DataFrame, origins: Mapping[str, float | None], decimal: str
-) -> Table:
-    """The columns named in `origins`: numbers from their origin, or text where it is None."""
-    name, opener = str(source), _opener(source)
-    if isinstance(source, pd.DataFrame):
-        name, decimal = "the DataFrame", "point"
-    with _named_faults(name):
-        layout = Layout.find(name, opener, origins)
-        columns = {name: layout.place_of(name) for name in origins}
-        text = {columns[name] for name, origin in origins.items() if origin is None}
-        known = {columns[name]: origin for name, origin in origins.items() if origin is not None}
-        unnamed_first = set() if layout.header[0] else {0}
-        return _read(layout, columns, text, known, unnamed_first, decimal)
-
-
-def _opener(source: Path | pd.DataFrame) -> Callable[[], TextIO]:
-    if isinstance(source, Path):
-        return functools.partial(source.open, encoding="utf-8-sig")
-    # With row numbers, so that a row of empty cells still counts.
-    return functools.partial(io.StringIO, source.reset_index(drop=True).to_csv())
-
-
-@contextmanager
-def _named_faults(name: object) -> Iterator[None]:
-    try:
-        yield
-    except UnicodeError as error:
-        raise UserError(f"{name} is not UTF-8 text; save it as CSV UTF-8") from error
-    except (csv.Error, pd.errors.ParserError) as error:
-        raise UserError(
-            f"{name} is not a table; look for a stray quote or separator ({str(error).strip()})"
-        ) from error
-
-
-def _counts_rows(layout: Layout) -> bool:
-    """Whether the first column holds row numbers: rising if named so, in any order if unnamed."""
-    cells, name = [row[0].strip() for row in layout.sample], layout.header[0]
-    if not (cells and all(map(str.isdecimal, cells)) and len(set(cells)) == len(cells)):
-        return False
-    return not name or bool(_ROW_NUMBERS.fullmatch(name) and cells == sorted(cells, key=int))
-
-
-class _NumberColumn:
-    """Gathers a column's numbers, and notes the cells that are none."""
-
-    def __init__(self, origin: float | None) -> None:
-        self.origin, self.offsets = origin, bytearray()
-        self.numbers = self.words = 0
-        self.first_word: tuple[int, str] | None = None
-
-    def add(self, cells: pd.Series, mark: str) -> None:
-        if pd.api.types.is_numeric_dtype(cells):
-            values, filled = cells.to_numpy(np.float64), cells.notna().to_numpy()
-        else:
-            lower = cells.str.lower()
-            # Swapping the marks makes the other one, a thousands separator, fail to parse.
-            pointed = lower.str.translate(str.maketrans({mark: ".", ".": mark, "−": "-"}))
-            parsed = pd.to_numeric(pointed.replace(_TRUTHS), errors="coerce")
-            values = parsed.to_numpy(np.float64, na_value=np.nan)
-            filled = (cells.notna() & ~lower.isin(_WRITTEN_FOR_EMPTY)).to_numpy()
-        good = np.abs(values) < 1e18
-        words = filled & ~good
-        self.numbers, self.words = self.numbers + good.sum(), self.words + words.sum()
-        if self.first_word is None and words.any():
-            self.first_word = cells[words].index[0], str(cells[words].iloc[0])
-        if self.origin is None and good.any():
-            self.origin = float(np.quantile(values[good][:101], 0.5, method="lower"))
-        offsets = np.where(good, values, np.nan) - (self.origin or 0)
-        self.offsets += offsets.astype(np.float32).tobytes()
-
-
-def _read(
-    layout: Layout,
-    columns: Mapping[str, int],
-    text: set[int],
-    origins: Mapping[int, float],
-    ignored: set[int],
-    decimal: str,
-) -> Table:
-    """A column that is in neither `text` nor `origins` is what most of its cells are."""
-    gathered = {i: _NumberColumn(origins.get(i)) for i in columns.values() if i not in text}
-    mark, rows = layout.decimal_mark(decimal, gathered), []
-    for chunk in layout.chunks(decimal=mark):
-        chunk = _checked(layout, chunk, ignored)
-        rows.append(chunk.index.to_numpy())
-        for place, column in gathered.items():
-            column.add(chunk[place], mark)
-    if not sum(map(len, rows)):
-        raise UserError(f"{layout.name} has no rows under its header")
-    for place, column in gathered.items():
-        if column.first_word and (column.numbers >= column.words or place in origins):
-            row, word = column.first_word
-            remedy = ", leave the column out with --ignore, or list it in --categories"
+    def column(self, name: str) -> pd.Series:
+        if len(places := self.places.get(plain(name), [])) != 1:
             raise UserError(
-                f"{layout.name}, row {row}, column {layout.title(place)!r}: {word!r} is not a "
-                "plain number within ±1e18. Mend or empty the cell"
-                + remedy
-                * (place not in origins)
+                f"{self.name} must have one column {name!r}, and has {len(places)}; its columns "
+                f"are {listed(self.cells.columns, 30)}"
             )
-    text = text | {place for place, column in gathered.items() if column.words}
-    table = Table(layout.name, np.concatenate(rows), {})
-    words = _read_text(layout, text, table.rows) if text else {}
-    for name, place in columns.items():
-        if place in text:
-            table.columns[name] = words[place]
-        else:
-            offsets = np.frombuffer(gathered[place].offsets, np.float32)
-            table.columns[name] = Numbers(gathered[place].origin or 0.0, offsets)
-    return table
+        return self.cells.iloc[:, places[0]]
 
 
-def _read_text(layout: Layout, places: set[int], rows: np.ndarray) -> dict[int, pd.Categorical]:
-    """A second pass, since the first takes 007 for 7."""
-    parts: dict[int, list[pd.Categorical]] = {place: [] for place in places}
-    for chunk in layout.chunks(dtype=dict.fromkeys(places, str)):
-        kept = rows[slice(*rows.searchsorted([chunk.index[0], chunk.index[-1] + 1]))]
-        for place in places:
-            parts[place].append(pd.Categorical(_stripped(chunk[place].loc[kept])))
-    return {place: pd.api.types.union_categoricals(part) for place, part in parts.items()}
+def read_table(
+    path: Path,
+    known: Collection[str],
+    decimal: str,
+    is_text: Callable[[str], bool],
+    target: str = "",
+) -> Table:
+    """A file, a pipe or a .gz, whose header has some of the `known` names.
+
+    Args:
+        is_text: by a column's plain name, whether its cells stay as they are written.
+        target: a column that stays so too, although it may hold numbers.
+    """
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with (
+            opener(path, "rt", encoding="utf-8-sig") as file,
+            tempfile.TemporaryFile("w+", encoding="utf-8") as copy,
+        ):
+            start = list(itertools.islice(file, _HEADER_LINES))
+            layout = find_layout(str(path), start, known)
+            titles = [name or f"column {i}" for i, name in enumerate(layout.header, 1)]
+            text = {i for i, title in enumerate(titles) if is_text(plain(title))}
+            scan = _Scan(str(path), layout, set(range(len(titles))) - text, decimal)
+            scan.copy_rows(itertools.chain(start, file), copy)
+            text |= {i for i, title in enumerate(titles) if plain(title) == plain(target)}
+            cells = _parsed(copy, layout, scan.decimal_mark(), text)
+    except UnicodeError as error:
+        raise UserError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from error
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise UserError(f"{path} is truncated or damaged: {error}") from error
+    except (csv.Error, pd.errors.ParserError) as error:
+        raise UserError(f"{path} is not a table; look for a stray quote ({error})") from error
+    cells.index, cells.columns = pd.Index(scan.numbers), pd.Index(titles)
+    used = [bool(name) or (i == 0 and scan.has_row_names) for i, name in enumerate(layout.header)]
+    notes = [f"lines of {path.name} that are no rows: {listed(scan.lone)}"] if scan.lone else []
+    return Table(str(path), cells.loc[:, used], scan.decimal_mark(), scan.checksum, notes)
 
 
-def _stripped(cells: pd.Series) -> pd.Series:
-    cells = cells.astype("string").str.strip()
-    return cells.mask(cells == "")
+class _Scan:
+    """Checks each row, and looks for the decimal mark in the columns at `numeric`."""
 
+    def __init__(self, name: str, layout: Layout, numeric: set[int], decimal: str) -> None:
+        self.name, self.layout, self.numeric = name, layout, numeric
+        self.mark = {"point": ".", "comma": ",", "auto": ""}[decimal]
+        self.unclear, self.checksum, self.has_row_names = "", 0, False
+        self.numbers: list[int] = []  # of the rows of data
+        self.lone: list[int] = []  # of lines with no separator, such as a footnote
 
-def _checked(layout: Layout, chunk: pd.DataFrame, ignored: set[int]) -> pd.DataFrame:
-    """The rows that aren't empty. Refuses those that would be misread."""
-    text = [i for i in range(len(layout.header)) if not pd.api.types.is_numeric_dtype(chunk[i])]
-    for place in text:
-        chunk[place] = cells = _stripped(chunk[place])
-        for row, cell in cells[cells.str.contains("\n", na=False)].items():
-            first, *_, last = (line.count(layout.separator) for line in cell.split("\n"))
-            if last == place and first + place + 1 >= len(list(filter(None, layout.header))):
+    def copy_rows(self, lines: Iterable[str], copy: IO[str]) -> None:
+        separator, header_row, header = self.layout
+        names, totals = len([*filter(None, header)]), []
+        unnamed = [i for i, name in enumerate(header) if i and not name]
+        copy.write(separator.join(map(str, range(len(header)))) + "\n")
+        for number, (row, text) in enumerate(_rows_with_text(lines, separator), 1):
+            if number <= header_row or _NO_CONTENT.fullmatch(joined := "".join(row)):
+                continue
+            if "\n" in joined:
+                self._check_quotes(number, row, text, names)
+            if len(row) == 1 < names:
+                self.lone.append(number)
+                continue
+            for place in *unnamed, *range(len(header), len(row)):
+                if place < len(row) and row[place].strip():
+                    raise UserError(
+                        f"{self.name}, row {number}: column {place + 1} has a value but no name. "
+                        "Remove a stray separator, or name the column"
+                    )
+            if not self.mark and ("." in joined or "," in joined):
+                self._look_for_mark(number, row)
+            if _TOTAL.fullmatch(row[0]):
+                totals.append(number)
+            self.has_row_names = self.has_row_names or bool(row[0].strip())
+            self.checksum = zlib.crc32(text.rstrip("\n").encode(), self.checksum)
+            self.numbers.append(number)
+            copy.write(text)
+        if not self.numbers:
+            raise UserError(f"{self.name} has no rows under its header")
+        if totals == self.numbers[-1:] != self.numbers:
+            raise UserError(f"{self.name}, row {totals[0]} holds totals; remove it")
+
+    def decimal_mark(self) -> str:
+        if self.unclear and not self.mark:
+            raise UserError(
+                f"{self.name}, {self.unclear} may have a decimal mark or a thousands separator. "
+                "Give --decimal point or comma, and save numbers without thousands separators"
+            )
+        return self.mark or "."
+
+    def _look_for_mark(self, number: int, row: list[str]) -> None:
+        for place, cell in enumerate(row):
+            if place in self.numeric and (match := _ONE_MARK.fullmatch(cell)):
+                if match[1] + self.layout.separator == ".," or not _MAYBE_THOUSANDS.fullmatch(cell):
+                    self.mark = match[1]
+                    return
+                self.unclear = self.unclear or f"row {number}: {cell.strip()}"
+
+    def _check_quotes(self, number: int, row: list[str], text: str, names: int) -> None:
+        """A cell of several lines is a mistake if those lines look like whole rows."""
+        for place, cell in enumerate(row):
+            first, *others = (line.count(self.layout.separator) for line in cell.split("\n"))
+            if others and (text.count('"') % 2 or (others[-1] == place >= names - 1 - first)):
                 raise UserError(
-                    f"{layout.name}, row {row}, column {layout.title(place)!r}: a stray quote "
-                    "takes the rows below it into this cell. Remove the quote, or double it"
+                    f"{self.name}, row {number}, column {place + 1}: a stray quote takes the rows "
+                    "below it into this cell. Remove the quote, or double it"
                 )
-    chunk = chunk.dropna(how="all")
-    unnamed = [i for i, name in enumerate(layout.header) if not name and i not in ignored]
-    for row, at in np.argwhere(chunk[unnamed].notna())[:1]:
-        raise UserError(
-            f"{layout.name}, row {chunk.index[row]}: {layout.title(unnamed[at])} has a value but "
-            "no name. Remove a stray separator, or name the column"
-            + ", or add --ignore 'column 1'"
-            * (unnamed[at] == 0)
-        )
-    if 0 in text and len(chunk) > 1:
-        totals = chunk[0].str.fullmatch(_TOTAL.pattern, case=False, na=False).to_numpy(bool)
-        if totals[-1] and totals.sum() == 1:
-            raise UserError(f"{layout.name}, row {chunk.index[-1]} holds totals; remove it")
-    return chunk
+
+
+def _rows_with_text(lines: Iterable[str], separator: str) -> Iterator[tuple[list[str], str]]:
+    taken: list[str] = []
+    for row in rows_in((taken.append(line) or line for line in lines), separator):  # type: ignore[func-returns-value]
+        yield row, "".join(taken)
+        taken.clear()
+
+
+def _parsed(copy: IO[str], layout: Layout, mark: str, text: set[int]) -> pd.DataFrame:
+    """Whole columns of numbers are parsed, and all others stay text."""
+
+    def read(places: Collection[int], **how: Any) -> pd.DataFrame:
+        copy.seek(0)
+        how |= {"sep": layout.separator, "skipinitialspace": layout.separator != "\t"}
+        return pd.read_csv(copy, usecols=list(places), index_col=False, **how).rename(columns=int)
+
+    places = set(range(len(layout.header)))
+    with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+        numbers = read(places - text, decimal=mark).select_dtypes(["number", "bool"])
+    rest = places - set(numbers.columns)
+    words = read(rest, dtype=object, na_filter=False) if rest else None
+    return pd.concat((numbers, words), axis=1).sort_index(axis=1)

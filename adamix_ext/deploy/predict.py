@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from adamix_ext.data.inputs import InputReader
-from adamix_ext.deploy.saved import expect_free, load_model
-from adamix_ext.errors import UserError
-from adamix_ext.runs.files import as_csv, write_atomically
+from adamix_ext.runs.files import as_csv, expect_free, write_atomically
 from adamix_ext.runs.machine import choose_device, new_console
+from adamix_ext.train.predictor import load_model
+from adamix_ext.train.stored import files_of_run
 
 
 def predict(
@@ -16,17 +16,21 @@ def predict(
 ) -> None:
     model = load_model(run).to(choose_device(device))
     if out:
-        if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
-            raise UserError(f"{out} is also an input; choose another --out")
-        expect_free(out, overwrite)
+        expect_free(out, overwrite, *inputs, *files_of_run(run))
     reader, console = InputReader(model.preprocessing, decimal), new_console()
     # All or nothing, so that a refused file leaves no rows that look complete.
-    parts, count = [as_csv([["input", *model.answer_names()]])], 0
-    for names, output in model.outputs(inputs, reader):
-        rows = zip(names, model.answers(output), strict=True)
-        parts.append(as_csv([name, *answers] for name, answers in rows))
-        count += len(names)
-    for note in reader.notes:
+    results = [(part.names, part.ids, output) for part, output in model.outputs(inputs, reader)]
+    id_columns = [model.preprocessing.id_column] if any(ids for _, ids, _ in results) else []
+    header = ["input", "prediction", *(f"p_{name}" for name in model.classes or ()), *id_columns]
+    parts, count = [as_csv([header])], sum(len(names) for names, _, _ in results)
+    for names, ids, output in results:
+        columns = [names, model.answers(output)]
+        if model.classes:
+            columns += output.double().softmax(1).round(decimals=6).T.tolist()
+        if id_columns:
+            columns.append(ids or [""] * len(names))
+        parts.append(as_csv(zip(*columns, strict=True)))
+    for note in dict.fromkeys(reader.notes):
         console.print(f"note: {note}")
     if out:
         write_atomically(out, "".join(parts))

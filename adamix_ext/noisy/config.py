@@ -1,13 +1,30 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from adamix_ext.runs.options import option
+from adamix_ext.data.options import DRAW, TABLE, DataOptions
+from adamix_ext.runs.options import option, unused_in
+
+# Of the data's options, those that a table has, and that this command doesn't set itself.
+TABLE_OPTIONS = (
+    "data",
+    "target",
+    "ignore",
+    "keep",
+    "categories",
+    "match_case",
+    "fill",
+    "decimal",
+    "date_order",
+    "test_fraction",
+    "group_duplicates",
+)
+_SYNTHETIC, _MINIBATCH = "the synthetic problem", "--criterion minibatch"
 
 
-@dataclass(frozen=True)
-class NoisyConfig:
+@dataclass(frozen=True, kw_only=True)
+class NoisyConfig(DataOptions):
     criterion: Literal["sse", "mse", "minibatch"] | None = option(
-        None, "By default the paper's four panels, or mse for a table."
+        None, "The loss; by default the paper's four panels, or mse for a table."
     )
     copies: int = option(4, "K, the number of noisy copies.", 1, 2**20)
     tau: float | None = option(None, "The noise has variance tau² / n; 1 by default.", 0, 1e9)
@@ -15,32 +32,23 @@ class NoisyConfig:
         None, "The noise's standard deviation, in place of tau.", 0, 1e9
     )
     epochs: int = option(1000, "Passes over the data and its copies.", 1, 10**7)
-    seed: int = option(0, "Of the data, the split and the noise.", 0, 2**32 - 1)
+    seed: int = option(0, "Seed for the data, the split and the noise.", 0, 2**32 - 1)
     replicates: int = option(1, "Runs with independent noise, batched in one tensor.", 1, 4096)
-    model: Literal["linear", "mlp"] = option("linear", "The MLP has 32 tanh units.")
+    model: Literal["linear", "mlp"] = option("linear", "The model; the MLP has 32 tanh units.")
     lr: float | None = option(None, "The learning rate η of plain descent and of the copies.", 0)
-    batch_size: int | None = option(None, "Rows in a mini-batch; by default a quarter of n.", 1)
+    batch_size: int | None = option(
+        None, "Rows in a mini-batch; by default a quarter of n.", 1, needs=[_MINIBATCH]
+    )
     shuffle: bool | None = option(
-        None, "Reorder mini-batches in each epoch; by default for a table."
+        None, "Reorder mini-batches in each epoch; by default for a table.", needs=[_MINIBATCH]
     )
-    n: int = option(20, "Training rows of the synthetic problem.", 2)
-    m: int = option(15, "Its features.", 1)
+    n: int = option(20, "The number of training rows.", 2, needs=[_SYNTHETIC])
+    m: int = option(15, "The number of features.", 1, needs=[_SYNTHETIC])
     data: str = option("", "A CSV table, in place of the synthetic problem.")
-    target: str = option("", "The column to predict.")
-    ignore: str = option("", "Comma-separated columns that are no features.")
-    categories: str = option(
-        "", "Comma-separated columns that hold categories, whatever they look like."
-    )
-    decimal: Literal["auto", "point", "comma"] = option("auto", "The table's decimal mark.")
-    test_fraction: float = option(0.2, "The share of a table's rows that is held out.", 0, 0.9)
+    test_fraction: float = option(0.2, "The share of the rows held out.", 0, 0.9, needs=[TABLE])
     device: str = option("cpu", "cpu, cuda or cuda:N.")
 
     def unused_options(self) -> dict[str, str]:
-        """Why each would have no effect."""
-        unused = dict.fromkeys(("n", "m"), "on a table")
-        if not self.data:
-            names = "ignore", "categories", "decimal", "test_fraction"
-            unused = dict.fromkeys(names, "without --data")
-        if (self.criterion or ("mse" if self.data else "minibatch")) != "minibatch":
-            unused |= dict.fromkeys(("batch_size", "shuffle"), "without --criterion minibatch")
-        return unused
+        has_batches = (self.criterion or ("mse" if self.data else "minibatch")) == "minibatch"
+        traits = {TABLE, DRAW} if self.data else {_SYNTHETIC}
+        return unused_in(NoisyConfig, traits | {_MINIBATCH} if has_batches else traits)

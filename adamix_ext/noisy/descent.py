@@ -106,7 +106,7 @@ class Descent:
                 .square_()
                 .sum((1, 2))
             )
-        return total.double() * (self.problem.target_std**2 / len(y))
+        return total.double() * (self.problem.target.std**2 / len(y))
 
 
 def curvature(problem: Problem, tau: float) -> float:

@@ -6,13 +6,13 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from adamix_ext.data import columns, tables
 from adamix_ext.data.array_form import ArrayForm
+from adamix_ext.data.dataset import Loader
 from adamix_ext.data.preprocessing import Preprocessing
+from adamix_ext.data.targets import Target
 from adamix_ext.errors import UserError
 from adamix_ext.memory import expect_room
 from adamix_ext.noisy.config import NoisyConfig
-from adamix_ext.runs.options import names_in
 
 _SYNTHETIC_TEST_ROWS = 1000
 _MORE_VALUES_A_ROW = 10  # its target, and its place in each descent's order
@@ -22,10 +22,9 @@ _MORE_VALUES_A_ROW = 10  # its target, and its place in each descent's order
 class Problem:
     splits: dict[str, tuple[Tensor, Tensor]]  # (x, y) of "train", and of "test" if there is one
     preprocessing: Preprocessing  # that made x
+    target: Target  # takes y back to its own units
+    description: list[str]
     intercept: bool = False
-    target_mean: float = 0.0  # with the std, takes y back to the target's own units
-    target_std: float = 1.0
-    notes: tuple[str, ...] = ()
 
     def to(self, device: torch.device) -> "Problem":
         splits = {name: (x.to(device), y.to(device)) for name, (x, y) in self.splits.items()}
@@ -46,33 +45,25 @@ def synthetic_problem(n: int, m: int, seed: int) -> Problem:
         return x, x[:, 0] - x[:, 1:2].sum(1) + noise
 
     splits = {"train": rows(n), "test": rows(_SYNTHETIC_TEST_ROWS)}
-    return Problem(splits, Preprocessing(ArrayForm([m])))
+    lines = [f"samples: {n:,} training, {_SYNTHETIC_TEST_ROWS:,} test", f"a sample: {m} features"]
+    return Problem(splits, Preprocessing(ArrayForm([m])), Target(None), lines)
 
 
 def table_problem(config: NoisyConfig) -> Problem:
-    """Features and target are filled and standardised by the training rows alone."""
     if not (config.data and config.target):
         raise UserError("--data and --target go together: a table, and the column to predict")
-    path, text = Path(config.data).expanduser(), names_in(config.categories)
-    table = tables.read_training_table(
-        path, config.target, names_in(config.ignore), text, config.decimal
+    path = str(Path(config.data).expanduser().absolute())
+    data = Loader().load(
+        replace(config, data=path, task="regression", stop_fraction=0, split_seed=config.seed)
     )
-    name, target = columns.pop_target(table)
-    if not isinstance(target, tables.Numbers):
-        raise table.fault(
-            0, name, f"{target[0]!r} is not a plain number. `adamix train` fits classes"
+    how, shape = data.preprocessing, data.splits["train"].x.shape
+    if len(shape) != 2 or shape[0] < 2:
+        raise UserError(f"training needs a table of at least 2 rows, and {path} leaves {shape[0]}")
+    splits = {
+        name: (
+            torch.as_tensor(data.splits[split].x).sub_(how.mean).div_(how.std),
+            data.splits[split].y,
         )
-    count = len(table.rows)
-    n = count - round(config.test_fraction * count)
-    if n < 2:
-        raise UserError(f"training needs at least 2 rows, and {config.data} leaves {n}")
-    order = torch.randperm(count, generator=torch.Generator().manual_seed(config.seed)).numpy()
-    features = columns.fit_columns(table, order[:n], text)
-    x, y = map(torch.from_numpy, (columns.encode(table, features, order), target.offsets[order]))
-    preprocessing = Preprocessing.of_table(features).standardise_by(x[:n])
-    x.sub_(preprocessing.mean).div_(preprocessing.std)
-    mean, std = float(y[:n].mean()), float(y[:n].std(correction=0)) or 1.0
-    y.sub_(mean).div_(std)
-    parts = {"train": slice(n), "test": slice(n, None)}
-    splits = {name: (x[rows], y[rows]) for name, rows in parts.items() if len(y[rows])}
-    return Problem(splits, preprocessing, True, target.origin + mean, std, tuple(table.notes))
+        for name, split in zip(("train", "test"), ("train", *data.held_out[-1:]), strict=False)
+    }
+    return Problem(splits, how, data.target, data.describe(), intercept=True)

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from adamix_ext.data.dataset import describe_sample
 from adamix_ext.noisy.config import NoisyConfig
 from adamix_ext.noisy.problem import Problem
 from adamix_ext.runs.figures import finish_axes, new_figure
@@ -24,29 +23,19 @@ Curves = dict[str, np.ndarray]  # by split: (epochs + 1, replicates)
 
 @dataclass(frozen=True)
 class Panel:
-    facts: dict[str, Any]
+    settings: dict[str, Any]
     curves: dict[str, Curves]  # by method
 
 
-def noise_of(facts: dict[str, Any]) -> str:
-    return f"noise of std {facts['noise_std']:.3g} (τ = {facts['tau']:.3g})"
+def noise_of(settings: dict[str, Any]) -> str:
+    return f"noise of std {settings['noise_std']:.3g} (τ = {settings['tau']:.3g})"
 
 
-def opening_lines(config: NoisyConfig, problem: Problem, facts: dict[str, Any]) -> list[str]:
-    titles = {"train": "training", "test": "held out"}
-    sizes = ", ".join(f"{len(y):,} {titles[name]}" for name, (_, y) in problem.splits.items())
-    lines = [f"samples: {sizes}", f"a sample: {facts['m']} features"]
-    if config.data:
-        lines[1:] = [
-            f"a sample: {describe_sample(problem.preprocessing)}",
-            f"target: {config.target}, {problem.target_mean:.6g} ± {problem.target_std:.4g}",
-            *(f"note: {note}" for note in problem.notes),
-            "scaling: by the training rows' mean and standard deviation",
-        ]
+def opening_lines(config: NoisyConfig, problem: Problem, settings: dict[str, Any]) -> list[str]:
     return [
         f"data: {config.data or 'synthetic, with y = x₁ − x₂ and noise'}",
-        *(f"  {line}" for line in lines),
-        f"augmentation: {config.copies} copies, with {noise_of(facts)}",
+        *(f"  {line}" for line in problem.description),
+        f"augmentation: {config.copies} copies, with {noise_of(settings)}",
     ]
 
 
@@ -67,10 +56,13 @@ def closing_lines(summary: dict[str, Any]) -> list[str]:
 
 
 def draw(config: NoisyConfig, panels: list[Panel]) -> Figure:
-    facts, splits = panels[0].facts, list(panels[0].curves["plain"])
+    settings, splits = panels[0].settings, list(panels[0].curves["plain"])
     source = f"{config.target} in {Path(config.data).name}" if config.data else "synthetic data"
-    title = f"{source}: {config.model}, n = {facts['n']}, m = {facts['m']}, {noise_of(facts)}"
-    title += f"\nmean and 10 to 90% of {config.replicates} replicates" * (config.replicates > 1)
+    title = (
+        f"{source}: {config.model}, n = {settings['n']}, m = {settings['m']}, {noise_of(settings)}"
+    )
+    if config.replicates > 1:
+        title += f"\nmean and 10 to 90% of {config.replicates} replicates"
     figure = new_figure(title, max(3.8 * len(panels), 9), 0.5 + 3 * len(splits))
     grid = figure.subplots(len(splits), len(panels), squeeze=False, sharey="row")
     for line, split in zip(grid, splits, strict=True):
@@ -81,7 +73,9 @@ def draw(config: NoisyConfig, panels: list[Panel]) -> Figure:
                 axes.plot(curve.mean(1), **style)
                 low, high = np.quantile(curve, (0.1, 0.9), axis=1)
                 axes.fill_between(range(len(low)), low, high, color=style["color"], alpha=0.2, lw=0)
-            finish_axes(axes, f"({letter}) {panel.facts['criterion']}, K = {panel.facts['copies']}")
+            finish_axes(
+                axes, f"({letter}) {panel.settings['criterion']}, K = {panel.settings['copies']}"
+            )
             if axes is not grid[0, 0]:
                 axes.get_legend().remove()
         if config.data:

@@ -11,16 +11,17 @@ from rich.progress import Progress
 from adamix_ext.errors import UserError
 from adamix_ext.memory import expect_room
 from adamix_ext.nn.ridge import SquaredError, ridge_equivalent
-from adamix_ext.noisy import regressor
 from adamix_ext.noisy.config import NoisyConfig
 from adamix_ext.noisy.descent import Descent, curvature, keyed_copies
-from adamix_ext.noisy.models import MLP_UNITS, MODELS
+from adamix_ext.noisy.models import MODELS
 from adamix_ext.noisy.problem import Problem, synthetic_problem, table_problem
 from adamix_ext.noisy.report import STYLES, Curves, Panel, draw, opening_lines
 from adamix_ext.runs.figures import save_figure
 from adamix_ext.runs.files import write_json
-from adamix_ext.runs.folders import claim_folder, numbered_folders
+from adamix_ext.runs.folders import claim_folder, new_folder
 from adamix_ext.runs.machine import choose_device, new_console, progress_bars
+from adamix_ext.train.models import TANH_UNITS, Architecture
+from adamix_ext.train.predictor import Predictor
 
 _PAPER_LR = 0.001
 _DIVERGED = 1e6  # times the error at the start
@@ -41,10 +42,11 @@ def four_descents(
     lr = config.lr
     if lr is None:
         # Half of the rate at which the fastest of the four would start to overshoot.
-        steepest = (
-            curvature(problem, tau) if config.model == "linear" else 2 * curvature(problem, tau) + n
-        )
-        lr = min(0.25 / (ridge.lr_factor * steepest), math.inf if config.data else _PAPER_LR)
+        steepest = curvature(problem, tau)
+        steepest = steepest if config.model == "linear" else 2 * steepest + n
+        # The paper's panels share one rate, so that their plain descents agree.
+        factor = ridge.lr_factor if config.data or config.criterion else config.copies + 1
+        lr = min(0.25 / (factor * steepest), math.inf if config.data else _PAPER_LR)
         lr *= {"sse": 1, "mse": n, "minibatch": n / batches}[criterion]
 
     def descent(replicates: int, lr: float, **more: Any) -> Descent:
@@ -60,8 +62,15 @@ def four_descents(
     for name in "offline", "online":
         make = keyed_copies(tau / math.sqrt(n), config.seed, name == "online", x.device)
         descents[name] = descent(config.replicates, lr, copies=copies, make_copies=make)
-    facts = {"criterion": criterion, "copies": copies, "tau": tau, "n": n, "m": x.size(1), "lr": lr}
-    return facts | {"noise_std": tau / math.sqrt(n)} | ridge._asdict(), descents
+    settings = {
+        "criterion": criterion,
+        "copies": copies,
+        "tau": tau,
+        "n": n,
+        "m": x.size(1),
+        "lr": lr,
+    }
+    return settings | {"noise_std": tau / math.sqrt(n)} | ridge._asdict(), descents
 
 
 def _trace(name: str, descent: Descent, epochs: int, progress: Progress) -> Curves:
@@ -90,13 +99,13 @@ def run_noisy(config: NoisyConfig, out: Path | None = None, quiet: bool = False)
     )
     _expect_room(config, problem, len(cases))
     problem = problem.to(choose_device(config.device))
-    out, console = out or numbered_folders("noisy")[-1], new_console(quiet)
+    out, console = out or new_folder("noisy"), new_console(quiet)
     panels: list[Panel] = []
     with claim_folder(out), progress_bars(console) as progress:
         for criterion, copies in dict.fromkeys(cases):
-            facts, descents = four_descents(config, problem, criterion, copies)
+            settings, descents = four_descents(config, problem, criterion, copies)
             if not panels:
-                console.print("\n".join(opening_lines(config, problem, facts)))
+                console.print("\n".join(opening_lines(config, problem, settings)))
                 kept = descents["online"].model
             curves = {
                 name: _trace(name, descent, config.epochs, progress)
@@ -104,14 +113,15 @@ def run_noisy(config: NoisyConfig, out: Path | None = None, quiet: bool = False)
             }
             for split in problem.splits:
                 finals = {name: float(curve[split][-1].mean()) for name, curve in curves.items()}
-                facts["final_error" if split == "train" else "final_test_error"] = finals
-            panels.append(Panel(facts, curves))
-        units = regressor.InOwnUnits(problem.target_mean, problem.target_std)
-        fit = regressor.Regressor(problem.preprocessing, kept.network(), units)
-        fit.save(out / regressor.FILE, config.model)
-        summary = panels[0].facts | {
+                settings["final_error" if split == "train" else "final_test_error"] = finals
+            panels.append(Panel(settings, curves))
+        network = Architecture(kept.saved_as, (settings["m"],), 1, 1.0).build()
+        values = torch.cat([part.flatten().cpu().float() for part in kept.saved_values()])
+        torch.nn.utils.vector_to_parameters(values, network.parameters())
+        Predictor(problem.preprocessing, network, problem.target).save(out, kept.saved_as)
+        summary = panels[0].settings | {
             "samples": {name: len(y) for name, (_, y) in problem.splits.items()},
-            "panels": [panel.facts for panel in panels],
+            "panels": [panel.settings for panel in panels],
             "out": str(out),
         }
         save_figure(out / "report.png", draw(config, panels))
@@ -121,7 +131,7 @@ def run_noisy(config: NoisyConfig, out: Path | None = None, quiet: bool = False)
 
 def _expect_room(config: NoisyConfig, problem: Problem, panels: int) -> None:
     features = problem.splits["train"][0].size(1)
-    weights = features * (MLP_UNITS if config.model == "mlp" else 1)
+    weights = features * (TANH_UNITS if config.model == "mlp" else 1)
     # Two methods have replicates, each with a curve for both splits; a step holds a few gradients.
     values = 2 * config.replicates * (2 * panels * config.epochs + 4 * weights)
     what = f"{config.replicates} replicates of {config.epochs:,} epochs and {features:,} features"

@@ -6,12 +6,13 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from adamix_ext.errors import printable
 from adamix_ext.runs.files import write_atomically
 
 
 def new_figure(title: str, width: float, height: float) -> Figure:
     figure = Figure(figsize=(width, height), layout="constrained")
-    figure.suptitle(title, parse_math=False)  # it may hold the user's own names
+    figure.suptitle(printable(title), parse_math=False)  # it may hold the user's own names
     return figure
 
 

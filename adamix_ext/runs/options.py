@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from adamix_ext.errors import UserError
+from adamix_ext.errors import UserError, printable
 
 Options = Mapping[str, Any]  # checked values, of only those options that were given
 AUTOMATIC: Any = dataclasses.MISSING  # as a default: a recipe chooses
@@ -21,10 +21,16 @@ def option(
     help: str,
     least: float | None = None,
     most: float | None = None,
+    *,
     choices: Collection[str] = (),
+    needs: Collection[str] = (),
+    many: bool = False,
 ) -> Any:
-    facts = {"help": help, "range": (least, most), "choices": tuple(choices)}
-    return dataclasses.field(default=default, metadata=facts)
+    """It has an effect only on a run with one of `needs`. With `many`, it is a list of names."""
+    help += " Comma-separated, or repeated." if many else ""
+    help += f" Needs {' or '.join(needs)}." if needs else ""
+    about = {"help": help, "range": (least, most), "choices": tuple(choices)}
+    return dataclasses.field(default=default, metadata=about | {"needs": needs, "many": many})
 
 
 def value_type(field: dataclasses.Field[Any]) -> Any:
@@ -33,10 +39,6 @@ def value_type(field: dataclasses.Field[Any]) -> Any:
         return Literal[field.metadata["choices"]]
     optional = type(None) in typing.get_args(field.type)
     return typing.get_args(field.type)[0] if optional else field.type
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
 
 
 def names_in(text: str) -> tuple[str, ...]:
@@ -54,18 +56,25 @@ def checked(kind: type, values: Options) -> dict[str, Any]:
         name = key.replace("-", "_")
         if name not in fields:
             close = difflib.get_close_matches(name, fields, 1)
-            raise UserError(
-                f"unknown option {key!r}" + (f"; did you mean {close[0]!r}?" if close else "")
-            )
+            hint = f"; did you mean {close[0]!r}?" if close else ""
+            raise UserError(f"unknown option {key!r}{hint}")
         result[name] = _check(fields[name], value)
     return result
+
+
+def unused_in(kind: type, traits: Collection[str]) -> dict[str, str]:
+    """Why options would have no effect on a run with these traits."""
+    needs = {field.name: field.metadata["needs"] for field in dataclasses.fields(kind)}
+    lacking = {name: any_of for name, any_of in needs.items() if set(any_of).isdisjoint(traits)}
+    return {name: f"without {' or '.join(any_of)}" for name, any_of in lacking.items() if any_of}
 
 
 def refuse_unused(asked: Collection[str], unused: Mapping[str, str]) -> None:
     """`unused` has the reason why each of its options would have no effect."""
     for name in asked:
         if name in unused:
-            raise UserError(f"{flag(name)} would have no effect {unused[name]}; leave it out")
+            flag = "--" + name.replace("_", "-")
+            raise UserError(f"{flag} would have no effect {unused[name]}; leave it out")
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -77,7 +86,8 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 def as_toml(values: Options) -> str:
     """JSON spells numbers, booleans and strings as TOML does."""
-    return "".join(f"{k} = {json.dumps(v, ensure_ascii=False)}\n" for k, v in values.items())
+    texts = {k: printable(v) if isinstance(v, str) else v for k, v in values.items()}
+    return "".join(f"{k} = {json.dumps(v, ensure_ascii=False)}\n" for k, v in texts.items())
 
 
 def _check(field: dataclasses.Field[Any], value: Any) -> Any:

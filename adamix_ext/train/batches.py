@@ -1,6 +1,7 @@
 """Batches of one split: from the device where it fits there, else through a DataLoader."""
 
 import os
+import zlib
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -8,9 +9,10 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from adamix_ext.data.dataset import Samples, Split
+from adamix_ext.data.dataset import Split
 from adamix_ext.data.images import ImageFiles
 from adamix_ext.data.preprocessing import Preprocessing
+from adamix_ext.data.sources import Samples
 from adamix_ext.errors import UserError
 from adamix_ext.nn import BatchAugment, Plan
 from adamix_ext.train.config import Config
@@ -23,7 +25,10 @@ class _Reader(Dataset[tuple[Tensor, Tensor] | UserError]):
 
     def __getitem__(self, rows: Tensor) -> tuple[Tensor, Tensor] | UserError:
         try:
-            return rows, self.samples[rows]
+            # Random crops follow from the batch, and not from the worker, so that runs resume.
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(zlib.crc32(rows.numpy().data))
+                return rows, self.samples[rows]
         except UserError as error:
             return error  # raised in a worker, it would arrive wrapped in a traceback
 
@@ -43,7 +48,7 @@ class Batches:
         device: torch.device,
         method: Method | None = None,
     ) -> None:
-        x, self.device, self.workers = split.x, device, config.workers
+        x, self.device = split.x, device
         self.y, self.preprocessing = split.y.to(device), preprocessing
         self.pad, self.flip = (0, False) if method is None else (config.pad, config.flip)
         self.resident: Tensor | None = None
@@ -52,7 +57,17 @@ class Batches:
                 x, self.pad = replace(x, random_crop=True), 0
         elif self.device.type == "cpu" or x.nbytes <= config.resident_gb * 2**30:
             self.resident = x.to(self.device)
-        self.reader = _Reader(x)
+        self.order: list[Tensor] = []  # the loader's batches, which change in each epoch
+        workers = min(config.workers, os.cpu_count() or 1)
+        self.loader = DataLoader(
+            _Reader(x),
+            batch_size=None,
+            sampler=self.order,
+            num_workers=workers,
+            persistent_workers=workers > 0,
+            pin_memory=device.type == "cuda",
+            generator=torch.Generator(),
+        )
         self.augment: BatchAugment | None = None
         if len(x.shape) == 4:
             # Where the model reads the images as they are made, one kernel mixes and rounds them.
@@ -82,14 +97,8 @@ class Batches:
         if self.resident is not None:
             yield from zip(rows.to(self.device).split(size))
             return
-        loader = DataLoader(
-            self.reader,
-            batch_size=None,
-            sampler=[part.clone() for part in rows.split(size)],
-            num_workers=min(self.workers, os.cpu_count() or 1),
-            pin_memory=self.device.type == "cuda",
-        )
-        for batch in loader:
+        self.order[:] = [part.clone() for part in rows.split(size)]
+        for batch in self.loader:
             if isinstance(batch, UserError):
                 raise batch
             yield tuple(part.to(self.device, non_blocking=True) for part in batch)

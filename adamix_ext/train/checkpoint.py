@@ -1,70 +1,79 @@
 """What a run needs to go on after an epoch. No random state: each epoch seeds itself."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from adamix_ext.data.dataset import Preparation
 from adamix_ext.migrations import current_key
-from adamix_ext.runs.tensor_files import blaming, load_tensors, save_tensors
-
-History = list[dict[str, float]]
+from adamix_ext.runs.tensor_files import as_corrupt_file_error, load_tensors, save_tensors
+from adamix_ext.train.loop import History, Trainer
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    tensors: dict[str, Tensor]
-    identity: dict[str, Any]  # the options, the data's fingerprint and the number of processes
+    tensors: dict[str, Tensor]  # by "owner/name"
+    identity: dict[str, Any]  # the options, the data's checksum and the number of processes
     history: History
+    preparation: Preparation | None
 
     @classmethod
-    def of(
-        cls,
-        model: nn.Module,
-        optimizer: torch.optim.Optimizer,
-        identity: dict[str, Any],
-        history: History,
-    ) -> "Checkpoint":
-        tensors = {f"model/{name}": value for name, value in model.state_dict().items()}
-        for name, parameter in model.named_parameters():
-            tensors |= {
-                f"optimizer/{name}/{slot}": value
-                for slot, value in optimizer.state[parameter].items()
-            }
-        return cls(tensors, identity, history)
+    def of(cls, trainer: Trainer, identity: dict[str, Any]) -> "Checkpoint":
+        tensors = _under("model", trainer.method.state_dict()) | _under(
+            "best", trainer.best_weights
+        )
+        if trainer.step.schedule:
+            tensors |= _under("schedule", trainer.step.schedule.state_dict())
+        for name, parameter in trainer.method.named_parameters():
+            tensors |= _under(f"optimizer/{name}", trainer.step.optimizer.state[parameter])
+        return cls(tensors, identity, trainer.history, trainer.data)
 
     @classmethod
     def load(cls, path: Path) -> "Checkpoint":
-        tensors, facts = load_tensors(path, "checkpoint")
-        with blaming(path):
-            return cls(tensors, facts["identity"], facts["history"])
+        tensors, metadata = load_tensors(path, "checkpoint")
+        with as_corrupt_file_error(path):
+            how = metadata["preparation"]
+            how = how and Preparation.from_stored(_of("data", tensors), how)
+            return cls(tensors, metadata["identity"], metadata["history"], how)
 
     def save(self, path: Path) -> None:
-        save_tensors(
-            path, "checkpoint", self.tensors, {"identity": self.identity, "history": self.history}
-        )
+        assert self.preparation is not None
+        tensors, how = self.preparation.stored()
+        metadata = {"identity": self.identity, "history": self.history, "preparation": how}
+        save_tensors(path, "checkpoint", self.tensors | _under("data", tensors), metadata)
 
-    def restore(self, model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
-        weights = {}
+    def restore(self, trainer: Trainer) -> None:
+        known = set(trainer.method.state_dict())
+        weights = {current_key(name, known): w for name, w in _of("model", self.tensors).items()}
+        trainer.method.load_state_dict(weights)
         slots: dict[str, dict[str, Tensor]] = defaultdict(dict)
-        known = set(model.state_dict())
-        for key, value in self.tensors.items():
-            owner, name, *slot = key.split("/")
-            name = current_key(name, known)
-            if owner == "model":
-                weights[name] = value
-            else:
-                slots[name][slot[0]] = value
-        model.load_state_dict(weights)
-        for name, parameter in model.named_parameters():
+        for key, value in _of("optimizer", self.tensors).items():
+            name, slot = key.split("/")
+            slots[current_key(name, known)][slot] = value
+        for name, parameter in trainer.method.named_parameters():
             # A fused optimiser walks a parameter and its state in memory order, so the two must
             # have the same strides. The file holds them contiguous.
-            optimizer.state[parameter] = {
-                slot: torch.empty_like(parameter).copy_(value)
-                if value.dim()
-                else value.to(parameter.device)
-                for slot, value in slots[name].items()
+            trainer.step.optimizer.state[parameter] = {
+                slot: torch.empty_like(parameter).copy_(v) if v.dim() else v.to(parameter.device)
+                for slot, v in slots[name].items()
             }
+        trainer.best_weights = _of("best", self.tensors)
+        if schedule := trainer.step.schedule:
+            steps = torch.tensor(len(self.history) * trainer.steps_per_epoch)
+            schedule.load_state_dict(
+                schedule.state_dict() | _of("schedule", self.tensors) | {"steps": steps}
+            )
+
+
+def _under(owner: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {f"{owner}/{name}": value for name, value in tensors.items()}
+
+
+def _of(owner: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    start = f"{owner}/"
+    return {key.removeprefix(start): v for key, v in tensors.items() if key.startswith(start)}

@@ -3,21 +3,23 @@
 import re
 import tomllib
 from collections.abc import Collection, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+from adamix_ext import migrations
+from adamix_ext.data.dataset import Dataset, Loader
 from adamix_ext.errors import UserError
 from adamix_ext.runs.files import read_json, write_json
-from adamix_ext.runs.folders import claim_folder, numbered_folders
+from adamix_ext.runs.folders import claim_folder, earlier_folders, new_folder
 from adamix_ext.runs.machine import choose_device
 from adamix_ext.runs.options import Options, checked, defaults, refuse_unused
 from adamix_ext.train import comparison, stored
 from adamix_ext.train.config import Config
 from adamix_ext.train.footprint import expect_run_to_fit
-from adamix_ext.train.methods import COMPARED
-from adamix_ext.train.recipes import resolve, source_of, unused_options
-from adamix_ext.train.run import Loader, new_loader, train
+from adamix_ext.train.recipes import data_options, resolve, unused_options
+from adamix_ext.train.run import train
+from adamix_ext.train.tasks import task_of
 
 _SEEDS, _MOST_SEEDS = 3, 1000
 _RESULTS, _PLAN = "compare.json", "plan.json"
@@ -50,45 +52,39 @@ def compare(
 
     Returns a row for each, and then for any other method that has finished runs in `out`.
     """
-    if out is None:
-        data = Path(given.get("data", defaults(Config)["data"]))
-        *used, out = numbered_folders(f"{data.absolute().stem}-compare")
-        out = used[-1] if resume and used else out
-    plan = _stored_plan(out) if resume else {}
-    shared = plan.get("options", {}) | dict(given)
-    methods = plan.get("methods", list(COMPARED)) if methods is None else methods
-    seeds = plan.get("seeds", _SEEDS) if seeds is None else seeds
-    if not methods or not 1 <= seeds <= _MOST_SEEDS:
-        raise UserError(
-            f"a comparison needs a method and 1 to {_MOST_SEEDS} seeds, "
-            f"got {len(methods)} and {seeds}"
-        )
-    first = shared.get("seed", 0)
-    checked(Config, {"seed": first + seeds - 1})
+    stem, loader, plan = f"{Path(data_options(given).data).stem}-compare", Loader(), {}
+    if resume and not out:
+        out = next(iter(earlier_folders(stem)), None)
+    with ExitStack() as stack:
+        if out:
+            stack.enter_context(claim_folder(out, *([_PLAN, _RESULTS] if resume else [])))
+            plan = _stored_plan(out, given, loader)
+        shared = plan.get("options", {}) | dict(given)
+        first, seeds = shared.get("seed", 0), plan.get("seeds", _SEEDS) if seeds is None else seeds
+        if methods == [] or not 1 <= seeds <= _MOST_SEEDS:
+            raise UserError(f"a comparison needs a method and 1 to {_MOST_SEEDS} seeds")
+        checked(Config, {"seed": first + seeds - 1})
 
-    def options_of(method: str, seed: int) -> dict[str, Any]:
-        return {"split_seed": seed} | shared | parse_method(method) | {"seed": seed}
+        def options_of(method: str, seed: int) -> dict[str, Any]:
+            return {"split_seed": seed} | shared | parse_method(method) | {"seed": seed}
 
-    load, is_new = new_loader(), not plan
-    if "checksums" in plan:
-        _expect_same_comparison(out, plan, shared, load)
-    elif is_new:
-        plan = {"options": shared, "checksums": _checksums(shared, load)}
-    new = [method for method in methods if not _folder(out, method).exists()]
-    variants = {method: options_of(method, first) for method in methods}
-    compiled = _check(variants, new, flags if is_new else (), load)
-    every = list(dict.fromkeys([*methods, *plan.get("started", [])]))
-    with claim_folder(out, _RESULTS if resume else None):
-        if not (out / _RESULTS).exists():
-            write_json(out / _RESULTS, [])
-        write_json(out / _PLAN, plan | {"methods": methods, "seeds": seeds, "started": every})
+        data = _first_data(shared, loader)
+        methods = methods or plan.get("methods") or list(task_of(data.target).compared)
+        variants = {method: options_of(method, first) for method in methods}
+        new = [method for method in methods if method not in plan.get("started", [])]
+        compiled = _check(variants, new, () if plan else flags, loader)
+        out = out or stack.enter_context(claim_folder(new_folder(stem)))
+        every = list(dict.fromkeys([*methods, *plan.get("started", [])]))
+        plan = plan or {"options": shared, "checksums": {"data_checksum": data.checksum}}
+        plan |= {"methods": methods, "seeds": seeds, "started": every}
+        write_json(out / _PLAN, plan | {"format_version": migrations.FORMAT_VERSION})
         for seed in range(first, first + seeds):
             for method in methods:
                 # A row that alone was compiled would look faster than its method is.
                 options = {"compile": compiled} | options_of(method, seed)
-                train(options, _folder(out, method) / f"seed-{seed}", resume, quiet, load=load)
+                train(options, _folder(out, method) / f"seed-{seed}", resume, quiet, loader=loader)
         rows = comparison.rows_of({method: _folder(out, method) for method in every})
-        comparison.draw(out / "compare.png", Path(source_of(shared).data).name, rows)
+        comparison.draw(out / "compare.png", Path(data_options(shared).data).name, rows)
         write_json(out / _RESULTS, rows)
     return rows
 
@@ -97,43 +93,33 @@ def _folder(out: Path, method: str) -> Path:
     return out / re.sub(r"[^\w.=+-]", "_", method)
 
 
-def _stored_plan(out: Path) -> dict[str, Any]:
-    if (out / _PLAN).exists():
-        return read_json(out / _PLAN)
-    if not (out / _RESULTS).exists():
-        return {}
-    # Release 0.1 gave every seed the same split. It stored no plan, so only each run can check
-    # its options and data.
-    return {
-        "options": {"as_release": "0.1", "split_seed": 0},
-        "methods": ["none", "mixup", "adamixup"],
-        "started": [row["method"] for row in read_json(out / _RESULTS)],
-    }
+def _first_data(options: Options, loader: Loader) -> Dataset:
+    return loader.load(data_options({"split_seed": options.get("seed", 0), **options}))
 
 
-def _checksums(options: Options, load: Loader) -> dict[str, int]:
-    return load(source_of({"split_seed": options.get("seed", 0)} | dict(options))).checksums
-
-
-def _expect_same_comparison(
-    out: Path, plan: Mapping[str, Any], shared: Options, load: Loader
-) -> None:
-    before = dict.fromkeys(shared, "automatic") | defaults(Config) | plan["options"]
-    if "split_seed" not in plan["options"]:
-        before["split_seed"] = "each run's seed"
-    del before["seed"]
-    stored.expect_same(out / _PLAN, before, shared)
-    moved = {"data": shared["data"]} if "data" in shared else {}
-    stored.expect_same(out / _PLAN, plan["checksums"], _checksums(plan["options"] | moved, load))
+def _stored_plan(out: Path, given: Options, loader: Loader) -> dict[str, Any]:
+    """Empty for a new comparison. Refuses one of other options or data."""
+    plan = read_json(out / _PLAN) if (out / _PLAN).exists() else {}
+    rows = read_json(out / _RESULTS) if (out / _RESULTS).exists() else []
+    runs = [run for run in sorted(out.glob("*/seed-*/")) if "=" not in run.parent.name]
+    options = stored.stored_options(runs[0], loader, given.get("data")) if runs else {}
+    plan = migrations.upgraded_plan(plan, [row["method"] for row in rows], options)
+    if "checksums" in plan:
+        before = dict.fromkeys(given, "automatic") | defaults(Config) | {"split_seed": "each run's"}
+        stored.expect_same(out / _PLAN, before | plan["options"], {**given, "seed": "auto"})
+        moved = {"data": given["data"]} if "data" in given else {}
+        data = _first_data(plan["options"] | moved, loader)
+        stored.expect_same_data(out / _PLAN, plan["checksums"], data)
+    return plan
 
 
 def _check(
-    variants: Mapping[str, Options], new: Collection[str], flags: Collection[str], load: Loader
+    variants: Mapping[str, Options], new: Collection[str], flags: Collection[str], loader: Loader
 ) -> bool:
     """Refuses what any run would, before the first. Returns whether one would compile by itself."""
     compiled, idle = False, []
     for method, options in variants.items():
-        data = load(source_of(options))
+        data = loader.load(data_options(options))
         device = choose_device(options.get("device", "auto"))
         config = resolve(options, data, device)
         expect_run_to_fit(config, data, device)
@@ -141,7 +127,6 @@ def _check(
         own, unused = parse_method(method), unused_options(config, data)
         refuse_unused(own if method in new else (), unused | {"seed": "on a single method"})
         idle.append(unused | dict.fromkeys(own, "as each method that uses it sets its own"))
-    refuse_unused(
-        flags, {name: why for name, why in idle[0].items() if all(name in u for u in idle)}
-    )
+    for_all = {name: why for name, why in idle[0].items() if all(name in each for each in idle)}
+    refuse_unused(flags, for_all)
     return compiled

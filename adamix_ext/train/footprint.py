@@ -12,9 +12,15 @@ from adamix_ext.memory import CPU, expect_room
 from adamix_ext.train.config import Config
 from adamix_ext.train.methods import METHODS
 from adamix_ext.train.models import Architecture
-from adamix_ext.train.recipes import architecture_of
+from adamix_ext.train.pretrained import is_timm
 
 _REMEDY = "Lower --batch-size, --width, --copies, --fold or --image-size"
+
+
+def architecture_of(config: Config, data: Dataset) -> Architecture:
+    *size, channels = data.preprocessing.arrays.shape
+    shape = *([config.image_size] * 2 if is_timm(config.model) else size), channels
+    return Architecture(config.model, shape, len(data.target.classes or [None]), config.width)
 
 
 def expect_run_to_fit(config: Config, data: Dataset, device: torch.device) -> None:

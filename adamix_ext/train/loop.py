@@ -1,27 +1,31 @@
 """A step, an epoch and an evaluation, of any method."""
 
+import copy
 import math
+import time
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from adamix_ext.data.dataset import Dataset
 from adamix_ext.errors import UserError
+from adamix_ext.nn import MixingSchedule, Plan
 from adamix_ext.nn.layers import head_names
 from adamix_ext.precision import without_tf32
 from adamix_ext.train import pretrained
 from adamix_ext.train.batches import Batches
 from adamix_ext.train.config import Config
-from adamix_ext.train.footprint import expect_run_to_fit
+from adamix_ext.train.footprint import architecture_of, expect_run_to_fit
 from adamix_ext.train.graph import GraphedStep
-from adamix_ext.train.methods import METHODS, Method
-from adamix_ext.train.recipes import architecture_of, preprocessing_for
+from adamix_ext.train.methods import METHODS, Method, Result
+from adamix_ext.train.tasks import task_of
 from adamix_ext.train.world import World
+
+History = list[dict[str, Any]]  # the rows of metrics.csv
 
 
 class Step:
@@ -30,15 +34,19 @@ class Step:
     It knows nothing of the trainer: in a cycle, a finished run would keep its data and its graph.
     """
 
-    def __init__(self, config: Config, batches: Batches, method: Method, world: World) -> None:
-        self.batches, self.device = batches, world.device
+    def __init__(self, batches: Batches, method: Method, world: World, steps: int) -> None:
+        config, self.batches, self.device = method.config, batches, world.device
         self.bfloat16 = config.precision == "bfloat16"
         self.optimizer = new_optimizer(config, method, self.device)
-        self.totals = torch.zeros(len(method.metric_names), device=self.device)
-        self.idle = {
-            objective: method.idle_parameters(objective) for objective in method.objectives
-        }
-        self.forward: Callable[..., tuple[Tensor, Tensor]] = world.replicate(method)
+        self.metric_names, self.schedule = list(method.metric_names), None
+        if (config.pace or config.fade) and method.drawing_mixer:
+            pacing: Any = {} if config.pace else {"pace": None}
+            self.schedule = MixingSchedule(method.drawing_mixer, steps, fade=config.fade, **pacing)
+            self.schedule.to(self.device)
+            self.metric_names.append("mix_prob")
+        self.totals = torch.zeros(len(self.metric_names), device=self.device)
+        self.idle = {name: method.idle_parameters(name) for name in method.objectives}
+        self.forward: Callable[..., Result] = world.replicate(method)
         if config.compile:
             # Earlier runs would count towards Dynamo's limit, beyond which it silently stays eager.
             torch.compiler.reset()
@@ -53,21 +61,24 @@ class Step:
         for objective, idle in self.idle.items():
             self.optimizer.zero_grad()
             with _autocast(self.device, self.bfloat16):
-                loss, metrics = self.forward(x, y, rows, objective, self.batches.plan)
+                loss, metrics, seen = self.forward(x, y, rows, objective, self.batches.plan)
             loss.backward()
             for parameter in idle:
                 parameter.grad = None
             self.optimizer.step()
-            self.totals += metrics
+            self.totals[: len(metrics)].add_(metrics, alpha=1 / len(self.idle))
+        if self.schedule:
+            self.totals[-1].add_(self.schedule.mixer.prob_on(self.device))
+            self.schedule.step(seen[0], seen[1], Plan(seen[2], seen[3]))
 
 
 class Evaluation(NamedTuple):
-    metrics: dict[str, float]  # errors in %, and the log loss
+    metrics: dict[str, float | None]
     predicted: Tensor
 
 
 class Trainer:
-    """The model, the batches and the step of a run.
+    """The model, the batches and the step of a run, and how far it has come.
 
     Args:
         resumed: whether a checkpoint will bring the weights, so that none are downloaded.
@@ -82,35 +93,42 @@ class Trainer:
         resumed: bool = False,
         say: Callable[[str], None] = print,
     ) -> None:
-        self.config, self.world, device = config, world, world.device
+        self.config, self.data, self.world, device = config, data, world, world.device
+        self.task, self.architecture = task_of(data.target), architecture_of(config, data)
+        self.history: History = []
+        self.best_weights: dict[str, Tensor] = {}  # where a split of its own picks the epoch
         # Every batch is full, so that one graph serves all; the rows left over change each epoch.
         share = len(data.splits["train"].y) // world.size
         if share < 2:
             raise UserError(f"each process needs at least 2 training samples, got {share}")
         self.batch_size = min(config.batch_size, share)
         self.steps_per_epoch = share // self.batch_size
-        self.preprocessing = preprocessing_for(config, data)
-        self.architecture = architecture_of(config, data)
         expect_run_to_fit(config, data, device)
 
+        self.preprocessing = how = copy.deepcopy(data.preprocessing)
+        if self.architecture.shape != how.input_shape:
+            how.input_size = self.architecture.shape[:2]
+        if config.normalise == "model":
+            how.mean, how.std = pretrained.normalisation(config.model, len(how.mean))
+
         torch.manual_seed(config.seed)
-        self.method = METHODS[config.method](config, self._new_model(resumed), self.architecture)
-        self.method.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        model = self._new_model(resumed)
+        self.method = method = METHODS[config.method](config, model, self.architecture, self.task)
+        method.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.batches = {
-            name: Batches(
-                split, self.preprocessing, config, device, self.method if name == "train" else None
-            )
+            name: Batches(split, how, config, device, method if name == "train" else None)
             for name, split in data.splits.items()
         }
-        self.preprocessing.to(device)
-        self.step = Step(config, self.batches["train"], self.method, world)
-        graphed = config.cuda_graph and world.can_capture()
-        self.take_step: Callable[..., None] = GraphedStep(self.step, say) if graphed else self.step
+        how.to(device)
 
-        self.cost = self.method.rows_for_each(config) * len(self.method.objectives)
+        self.cost = method.rows_for_each(config) * len(method.objectives)
         steps = config.epochs * self.steps_per_epoch
         self.steps = max(round(steps / self.cost), 1) if config.equal_cost else steps
         self.epochs = math.ceil(self.steps / self.steps_per_epoch)
+        self.scored_epochs = 10 if self.epochs >= 40 else max(self.epochs // 4, 1)
+        self.step = Step(self.batches["train"], method, world, self.steps)
+        graphed = config.cuda_graph and world.can_capture()
+        self.take_step: Callable[..., None] = GraphedStep(self.step, say) if graphed else self.step
 
     def learning_rate(self, step: int) -> float:
         """A linear warm-up of a tenth of the run, three epochs at most; then a cosine to 0."""
@@ -120,6 +138,26 @@ class Trainer:
         progress = (step - warm_up) / (self.steps - warm_up)
         return self.config.lr * (1 + math.cos(math.pi * progress)) / 2
 
+    def run_epoch(self, after_step: Callable[[], None]) -> dict[str, Any]:
+        """Trains and evaluates the next epoch, and returns the row that `history` gains."""
+        epoch, start = len(self.history) + 1, time.perf_counter()
+        row: dict[str, Any] = {"epoch": epoch} | self.train_epoch(epoch - 1, after_step)
+        row["train_seconds"] = time.perf_counter() - start
+        self.history.append(row)
+        if epoch % self.config.eval_every == 0 or epoch > self.epochs - self.scored_epochs:
+            for split in sorted(self.data.held_out):
+                metrics = self.evaluate(split, as_saved=epoch == self.epochs).metrics
+                row |= {f"{split}_{name}": v for name, v in metrics.items() if v is not None}
+        if "stop" in self.batches:
+            row["stop_loss"] = self.evaluate("stop").metrics[self.task.loss_metric]
+            if self.best_epoch() == epoch:
+                self.best_weights = copy.deepcopy(self.method.model.state_dict())
+        row["seconds"] = time.perf_counter() - start
+        return row
+
+    def best_epoch(self) -> int:
+        return min(self.history, key=lambda row: row["stop_loss"])["epoch"]
+
     def train_epoch(self, epoch: int, after_step: Callable[[], None]) -> dict[str, float]:
         """Returns the mean metrics. Its draws follow from the seed and `epoch`, so runs resume."""
         world, train, first = self.world, self.batches["train"], epoch * self.steps_per_epoch
@@ -127,48 +165,38 @@ class Trainer:
         torch.manual_seed(_seed(self.config.seed, epoch))
         order = torch.randperm(len(train))[world.rank :: world.size][: steps * self.batch_size]
         torch.manual_seed(_seed(self.config.seed, epoch, world.rank + 1))
-        self.method.train().classifier.train(not self.config.freeze)
-        for layer in self.method.classifier.modules() if self.config.freeze_norm else ():
+        self.method.train().model.train(not self.config.freeze)
+        for layer in self.method.model.modules() if self.config.freeze_norm else ():
             if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d):
                 layer.eval()
         self.step.totals.zero_()
         for step, batch in enumerate(train.fetch(order, self.batch_size), first):
             self.step.set_learning_rate(self.learning_rate(step))
-            if self.config.fade:
-                self.method.set_prob(faded(step / self.steps))
             self.take_step(*batch)
             after_step()
         world.share_buffers(self.method)
-        means = world.sum(self.step.totals) / (steps * world.size * len(self.method.objectives))
+        means = world.sum(self.step.totals) / (steps * world.size)
         if not all(value.isfinite().all() for value in (means, *self.method.state_dict().values())):
             raise UserError(
                 f"the loss or the weights turned NaN or infinite in epoch {epoch + 1}; try a lower "
                 "--lr. Any earlier checkpoint is intact"
             )
-        return dict(zip(self.method.metric_names, means.tolist(), strict=True))
+        return dict(zip(self.step.metric_names, means.tolist(), strict=True))
 
     @torch.no_grad()
     def evaluate(self, name: str, as_saved: bool = False) -> Evaluation:
-        """`as_saved` is in float32, as the saved classifier runs."""
-        batches, classifier = self.batches[name], self.method.eval().classifier
-        device, classes = self.world.device, self.architecture.outputs
-        sums = torch.zeros(3, dtype=torch.float64, device=device)
-        predicted = torch.zeros_like(batches.y)
+        """`as_saved` is in float32, as the saved model runs."""
+        batches, model, device = self.batches[name], self.method.eval().model, self.world.device
+        scores = torch.zeros(len(batches), 3, dtype=torch.float64, device=device)
         mine = torch.arange(len(batches))[self.world.rank :: self.world.size]
         for rows, *loaded in batches.fetch(mine, 2 * self.batch_size):
             x, y = batches.prepare(rows, *loaded)
             with _autocast(device, self.step.bfloat16 and not as_saved), without_tf32():
-                logits = classifier(x).float()
-            predicted[rows] = logits.argmax(1)
-            beyond_five = (logits.topk(min(5, classes)).indices != y[:, None]).all(1)
-            loss = F.cross_entropy(logits, y, reduction="sum")
-            sums += torch.stack(((predicted[rows] != y).sum(), beyond_five.sum(), loss))
-        wrong, wrong_five, loss_sum = self.world.sum(sums).tolist()
-        metrics = {"error": 100 * wrong / len(batches), "log_loss": loss_sum / len(batches)}
-        if classes > 5:
-            metrics["top5_error"] = 100 * wrong_five / len(batches)
-        named = {f"{name}_{metric}": value for metric, value in metrics.items()}
-        return Evaluation(named, self.world.sum(predicted).cpu())
+                output = model(x).float()
+            part = self.task.scores(output, y)
+            scores[rows, : part.size(1)] = part
+        scores = self.world.sum(scores).cpu()
+        return Evaluation(self.task.metrics(scores, self.data.splits[name].y), scores[:, 0])
 
     def _new_model(self, resumed: bool) -> nn.Module:
         config, architecture = self.config, self.architecture
@@ -183,18 +211,13 @@ class Trainer:
         return model
 
 
-def faded(progress: float) -> float:
-    """The chance of mixing, which falls from 1 at 60% of a run to 0 at 90%."""
-    return min(max((0.9 - progress) / 0.3, 0), 1)
-
-
 def _head(model: nn.Module) -> set[nn.Parameter]:
     return {p for name in head_names(model) for p in model.get_submodule(name).parameters()}
 
 
 def new_optimizer(config: Config, method: Method, device: torch.device) -> torch.optim.Optimizer:
     parameters = [parameter for parameter in method.parameters() if parameter.requires_grad]
-    head, alike = _head(method.classifier), defaultdict(list)
+    head, alike = _head(method.model), defaultdict(list)
     for parameter in parameters:
         decays = parameter.dim() > 1 or config.optimizer != "adamw"  # as is usual with AdamW
         factor = config.head_factor if parameter in head else 1

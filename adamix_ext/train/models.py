@@ -1,4 +1,4 @@
-"""The classifiers: a factory for each, with the recipe that trains it."""
+"""The models: a factory for each, with the recipe that trains it."""
 
 import functools
 import math
@@ -23,6 +23,8 @@ class Architecture:
 
     def build(self) -> nn.Module:
         """With random weights."""
+        if self.name in _OF_NOISY:
+            return _OF_NOISY[self.name](self.shape[0])
         return factory_of(self.name).build(self.shape, self.outputs, self.width)
 
 
@@ -105,6 +107,12 @@ MODELS = {
         _resnet18, {"optimizer": "sgd", "epochs": 100, "intrusion_weight": 1.0}, augmented=True
     ),
     "mlp": Factory(_mlp, {"optimizer": "adam", "epochs": 100}, least_side=0),
+}
+TANH_UNITS = 32
+# Those that `adamix noisy` fits, by their number of features.
+_OF_NOISY: dict[str, Callable[[int], nn.Module]] = {
+    "linear": lambda m: nn.Linear(m, 1),
+    "tanh": lambda m: nn.Sequential(nn.Linear(m, TANH_UNITS), nn.Tanh(), nn.Linear(TANH_UNITS, 1)),
 }
 
 

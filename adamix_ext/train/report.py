@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 from matplotlib.axes import Axes
@@ -9,54 +10,60 @@ from matplotlib.figure import SubFigure
 from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 
-from adamix_ext.data.dataset import Dataset
 from adamix_ext.data.splits import TITLES
 from adamix_ext.runs.figures import finish_axes, new_figure, save_figure
-from adamix_ext.train.checkpoint import History
 from adamix_ext.train.loop import Trainer
 
-_EXAMPLES, _MOST_SOURCES, _MOST_CLASSES = 12, 4, 12
+_EXAMPLES, _MOST_SOURCES, _MOST_CLASSES, _MOST_POINTS = 12, 4, 12, 5000
 # By a row's name: images (B, C, H, W), and a caption for each.
 Rows = dict[str, tuple[Tensor, list[str]]]
 
 
 def draw_report(
-    path: Path,
-    trainer: Trainer,
-    data: Dataset,
-    history: History,
-    class_errors: Mapping[str, float | None],
+    path: Path, trainer: Trainer, summary: Mapping[str, Any], predicted: Tensor
 ) -> None:
-    config = trainer.config
-    errors = {title: f"{name}_error" for name, title in TITLES.items()}
-    panels = {"error (%)": errors} | trainer.method.panels()
-    rows = _example_rows(trainer, data)
-    heights = [3.2] + [1.4 * len(rows) + 0.2] * bool(rows)
+    """`predicted` is of the final split."""
+    config, task, final = trainer.config, trainer.task, trainer.data.held_out[-1]
+    errors = {title: f"{name}_{task.metric}" for name, title in TITLES.items()}
+    panels = {task.title: errors} | trainer.method.panels()
+    if trainer.step.schedule:
+        panels["chance of mixing"] = {"": "mix_prob"}
+    rows = _example_rows(trainer)
+    heights = [3.2, 1.4 * len(rows) + 0.2] if rows else [3.2]
     title = f"{Path(config.data).name}: {config.method}, {config.model}, seed {config.seed}"
-    figure = new_figure(title, 16, sum(heights) + 0.4)
+    figure = new_figure(title, max(16, 2.7 * len(panels) + 2.7), sum(heights) + 0.4)
     parts = figure.subfigures(len(heights), height_ratios=heights, squeeze=False)[:, 0]
-    *curves, classes = parts[0].subplots(1, len(panels) + 1)
+    *curves, last = parts[0].subplots(1, len(panels) + 1)
     for axes, (title, lines) in zip(curves, panels.items(), strict=True):
         for label, column in lines.items():
-            if points := [(row["epoch"], row[column]) for row in history if column in row]:
+            if points := [(row["epoch"], row[column]) for row in trainer.history if column in row]:
                 marker = "." if len(points) < 15 else ""
                 axes.plot(*zip(*points, strict=True), label=label, marker=marker)
+        if "best_epoch" in summary and axes is curves[0]:
+            axes.axvline(summary["best_epoch"], color="grey", label="the saved model")
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         finish_axes(axes, title)
-    _draw_classes(classes, class_errors, TITLES[data.final_split])
+    if "class_errors" in summary:
+        _draw_classes(last, summary["class_errors"], TITLES[final])
+    else:
+        targets = trainer.data.splits[final].labels[:_MOST_POINTS]
+        last.plot(targets, task.in_own_terms(predicted[:_MOST_POINTS]), ".", alpha=0.4)
+        last.axline((targets[0], targets[0]), slope=1, color="grey")
+        finish_axes(last, "predictions", f"{TITLES[final]} target")
     if rows:
         _draw_examples(parts[1], rows, trainer)
     save_figure(path, figure)
 
 
 def _short(name: object) -> str:
+    name = f"{name:.4g}" if isinstance(name, float) else name
     return str(name) if len(str(name)) <= 18 else f"{str(name)[:17]}…"
 
 
 def _draw_classes(axes: Axes, errors: Mapping[str, float | None], split: str) -> None:
     worst = sorted(errors.items(), key=lambda item: -(101 if item[1] is None else item[1]))
     worst = worst[:_MOST_CLASSES]
-    names = [_short(name) + " (untested)" * (error is None) for name, error in worst]
+    names = [_short(name) + (" (untested)" if error is None else "") for name, error in worst]
     axes.barh(range(len(worst)), [error or 0 for _, error in worst])
     axes.set_yticks(range(len(worst)), names, parse_math=False)
     axes.set_xlim(0, None if any(errors.values()) else 1)
@@ -66,16 +73,17 @@ def _draw_classes(axes: Axes, errors: Mapping[str, float | None], split: str) ->
 
 
 @torch.no_grad()
-def _example_rows(trainer: Trainer, data: Dataset) -> Rows:
-    batches, method = trainer.batches[data.final_split], trainer.method.eval()
-    method.set_prob(1)
+def _example_rows(trainer: Trainer) -> Rows:
+    batches, method = trainer.batches[trainer.data.held_out[-1]], trainer.method.eval()
     torch.manual_seed(trainer.config.seed)
     chosen = torch.randperm(len(batches))[:_EXAMPLES]
     x, y = batches.prepare(*next(batches.fetch(chosen, _EXAMPLES)))
     if x.dim() != 4:
         return {}
-    names = [_short(data.classes[label]) for label in y.tolist()]
-    if plan := method.example_plan(x):
+    names = [_short(label) for label in trainer.task.in_own_terms(y)]
+    if (mixer := method.drawing_mixer) and not trainer.config.hidden:
+        mixer.prob = 1
+        plan = mixer.train().sample(x)
         weights = [
             " ".join(f"{w:.2f}" for w in row[:_MOST_SOURCES]) for row in plan.weights.tolist()
         ]

@@ -1,47 +1,38 @@
 """`adamix train`: a whole run, from its options to its folder of results."""
 
-import dataclasses
-import functools
 import time
-from collections.abc import Callable, Collection, Generator
-from contextlib import ExitStack, closing
+from collections.abc import Collection
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import torch
 from rich.console import Console
 
-from adamix_ext.data.dataset import Dataset, Source, load_dataset
+from adamix_ext import migrations
+from adamix_ext.data.dataset import Loader
 from adamix_ext.runs.files import write_atomically, write_json
-from adamix_ext.runs.folders import claim_folder
+from adamix_ext.runs.folders import claim_folder, new_folder
 from adamix_ext.runs.machine import has_bfloat16, new_console, progress_bars
 from adamix_ext.runs.options import Options, as_toml, refuse_unused
-from adamix_ext.runs.tensor_files import blaming
-from adamix_ext.train import classifier, stored
-from adamix_ext.train.checkpoint import Checkpoint, History
+from adamix_ext.runs.tensor_files import as_corrupt_file_error
+from adamix_ext.train import stored, summary
+from adamix_ext.train.checkpoint import Checkpoint
 from adamix_ext.train.config import Config
 from adamix_ext.train.loop import Trainer
-from adamix_ext.train.recipes import own_options, resolve, source_of, unused_options
+from adamix_ext.train.predictor import Predictor, model_files
+from adamix_ext.train.recipes import as_options, data_options, resolve, unused_options
 from adamix_ext.train.report import draw_report
-from adamix_ext.train.stored import CHECKPOINT, CONFIG, SUMMARY
-from adamix_ext.train.summary import (
-    errors_in,
-    held_out_csv,
-    metrics_csv,
-    opening_lines,
-    scored_epochs,
-    summarise,
+from adamix_ext.train.stored import (
+    CHECKPOINT,
+    CONFIG,
+    HELD_OUT,
+    METRICS,
+    REPORT,
+    SUMMARY,
+    StoredRun,
 )
-from adamix_ext.train.world import World, join_world
-
-HELD_OUT, METRICS, REPORT = "held-out.csv", "metrics.csv", "report.png"
-_RESULTS = classifier.FILE, METRICS, HELD_OUT, REPORT
-Loader = Callable[[Source], Dataset]
-
-
-def new_loader() -> Loader:
-    """It keeps the last data that it read."""
-    return functools.lru_cache(1)(load_dataset)
+from adamix_ext.train.world import join_world
 
 
 def train(
@@ -50,7 +41,7 @@ def train(
     resume: bool = False,
     quiet: bool = False,
     flags: Collection[str] = (),
-    load: Loader | None = None,
+    loader: Loader | None = None,
 ) -> dict[str, Any]:
     """Trains, writes the results to `out` or a new folder under runs/, and returns the summary.
 
@@ -58,127 +49,100 @@ def train(
         flags: those of the `given` options that must each have an effect.
     """
     with join_world(given.get("device", "auto")) as world, ExitStack() as stack:
-        leader = world.rank == 0
-        config, data, out = _plan(given, out, resume, flags, load or new_loader(), world)
-        identity = dataclasses.asdict(config) | data.checksums | {"processes": world.size}
-        checkpoint, finished = world.from_leader(
-            stored.progress(out, identity) if leader and resume else (None, {})
-        )
-        console = new_console(quiet or not leader)
-        # Release 0.1's summary lacks today's figures, which its checkpoint can give.
-        is_whole = "samples" in finished and all((out / name).exists() for name in _RESULTS)
-        if finished and (is_whole or not checkpoint):
-            if leader and checkpoint:
-                stack.enter_context(claim_folder(out, CONFIG))
-                console.print(f"resumed after epoch {finished['epochs']} of {finished['epochs']}")
-            return finished | {"out": str(out)}
+        leader, load, before = world.rank == 0, loader or Loader(), StoredRun()
+        console, stem = new_console(quiet or not leader), Path(data_options(given).data).stem
+
+        def resolved(options: Options) -> Config:
+            return resolve(options, load.load(data_options(options)), world.device)
+
+        # The folder is locked before it is looked at.
+        if leader and resume and not out:
+            out = stored.find_run(stem, given, resolved)
+        if leader and out:
+            stack.enter_context(claim_folder(out, *([CONFIG] if resume else [])))
+            before = StoredRun.read(out, given, load)
+        out, before = world.from_leader((out, before))
+        checkpoint = before.checkpoint
+        if not has_bfloat16(world.device):
+            before.options.pop("precision", None)
+
+        options, how = {**before.options, **given}, checkpoint.preparation if checkpoint else None
+        data = world.leader_first(lambda: load.load(data_options(options), how))
+        config = resolve(options, data, world.device)
+        identity = as_options(config) | {"data_checksum": data.checksum, "processes": world.size}
+        notes = []
+        if not before.options:
+            refuse_unused(flags, unused_options(config, data))
+        elif out and (checkpoint or before.summary):
+            record = checkpoint.identity if checkpoint else before.summary
+            notes = stored.expect_same_data(
+                out / (CHECKPOINT if checkpoint else SUMMARY), record, data
+            )
+            if checkpoint:
+                stored.expect_same(out / CHECKPOINT, record, identity)
+            is_whole = model_files(out) and all(
+                (out / f).exists() for f in (HELD_OUT, METRICS, REPORT)
+            )
+            if before.summary and (is_whole or not checkpoint):
+                console.print("resumed after epoch {epochs} of {epochs}".format(**before.summary))
+                return before.summary | {"out": str(out)}
 
         torch.backends.cudnn.benchmark = True
         trainer = Trainer(config, data, world, bool(checkpoint), new_console(not leader).print)
-        history = _restore(trainer, checkpoint, data, out) if checkpoint else []
-        if leader:
-            stack.enter_context(claim_folder(out, CONFIG if resume else None))
-        if leader and not finished:
-            write_atomically(out / CONFIG, as_toml(dataclasses.asdict(config)))
-        console.print("\n".join(opening_lines(trainer, data, out)))
-        if history:
-            console.print(f"resumed after epoch {len(history)} of {trainer.epochs}")
-
-        next_save = 0.0
-        for row in stack.enter_context(closing(_epochs(trainer, len(history), console))):
-            history.append(row)
-            due = (start := time.perf_counter()) >= next_save or len(history) == trainer.epochs
-            if leader and due:
-                state = Checkpoint.of(trainer.method, trainer.step.optimizer, identity, history)
-                state.save(out / CHECKPOINT)
-                write_atomically(out / METRICS, metrics_csv(history))
-                # Where epochs are short, saving after each would take longer than training.
-                next_save = start + 10 * (time.perf_counter() - start)
-        return _finish(trainer, data, history, out, keep_files=bool(finished))
+        if leader and not out:
+            out = stack.enter_context(claim_folder(new_folder(f"{stem}-{config.method}")))
+        out = Path(str(world.from_leader(out)))
+        if checkpoint:
+            with as_corrupt_file_error(out / CHECKPOINT, "doesn't fit these classes or features"):
+                checkpoint.restore(trainer)
+            trainer.history = migrations.upgraded_history(checkpoint.history, data.held_out)
+            notes.append(f"resumed after epoch {len(trainer.history)} of {trainer.epochs}")
+        if leader and not before.summary:
+            version = {"format_version": migrations.FORMAT_VERSION}
+            write_atomically(out / CONFIG, as_toml(as_options(config) | version))
+        console.print("\n".join([*summary.opening_lines(trainer, out), *notes]))
+        _train_epochs(trainer, identity, out, console)
+        return _finish(trainer, out, keep_files=bool(before.summary))
 
 
-def _plan(
-    given: Options,
-    out: Path | None,
-    resume: bool,
-    flags: Collection[str],
-    load: Loader,
-    world: World,
-) -> tuple[Config, Dataset, Path]:
-    def resolved(options: Options) -> Config:
-        return resolve(options, load(source_of(options)), world.device)
-
-    before: dict[str, Any] = {}
-    if world.rank == 0:
-        out = out or stored.default_folder(given, resume, resolved)
-        before = stored.stored_options(out) if resume else {}
-    out, before = world.from_leader((out, before))
-    assert out is not None
-    if not has_bfloat16(world.device):
-        before.pop("precision", None)
-    options = own_options(before | dict(given))
-    stored.expect_same(out / CONFIG, before, options)  # before any data is read
-    data = world.leader_first(lambda: load(source_of(options)))
-    config = resolved(options)
-    if before:  # an older release didn't store every option
-        was = resolve(before | {"data": config.data}, data, world.device)
-        stored.expect_same(out / CONFIG, dataclasses.asdict(was), dataclasses.asdict(config))
-    else:
-        refuse_unused(flags, unused_options(config, data))
-    return config, data, out
-
-
-def _restore(trainer: Trainer, checkpoint: Checkpoint, data: Dataset, out: Path) -> History:
-    with blaming(out / CHECKPOINT):
-        checkpoint.restore(trainer.method, trainer.step.optimizer)
-    # Format 1 calls a lone validation split test.
-    return [
-        {name.replace("test_", f"{data.final_split}_"): value for name, value in row.items()}
-        for row in checkpoint.history
-    ]
-
-
-def _epochs(
-    trainer: Trainer, done: int, console: Console
-) -> Generator[dict[str, float], None, None]:
-    """Trains and evaluates each epoch that is left, and yields its row of metrics.csv."""
-    epochs = trainer.epochs
+def _train_epochs(trainer: Trainer, identity: dict[str, Any], out: Path, console: Console) -> None:
+    done, epochs, next_save = len(trainer.history), trainer.epochs, 0.0
     with progress_bars(console) as progress:
         taken = done * trainer.steps_per_epoch
         bar = progress.add_task("training", total=trainer.steps, completed=taken)
         for epoch in range(done + 1, epochs + 1):
-            start = time.perf_counter()
-            row = {"epoch": epoch} | trainer.train_epoch(epoch - 1, lambda: progress.advance(bar))
-            row["train_seconds"] = time.perf_counter() - start
-            if epoch % trainer.config.eval_every == 0 or epoch > epochs - scored_epochs(epochs):
-                for name in sorted(trainer.batches.keys() - {"train"}):
-                    row |= trainer.evaluate(name, as_saved=epoch == epochs).metrics
-                status = f"epoch {epoch}/{epochs}  loss {row['loss']:.3f}  "
-                status += errors_in(row, trainer.batches)
+            row = trainer.run_epoch(lambda: progress.advance(bar))
+            if scores := summary.scores_in(row, trainer.task.name, trainer.data.held_out):
+                status = f"epoch {epoch}/{epochs}  loss {row['loss']:.3f}  {scores}"
                 progress.update(bar, description=status)
                 if not console.is_terminal:
                     console.print(status)
-            yield row | {"seconds": time.perf_counter() - start}
+            start = time.perf_counter()
+            if trainer.world.rank == 0 and (start >= next_save or epoch == epochs):
+                Checkpoint.of(trainer, identity).save(out / CHECKPOINT)
+                write_atomically(out / METRICS, summary.metrics_csv(trainer.history))
+                # Where epochs are short, saving after each would take longer than training.
+                next_save = start + 10 * (time.perf_counter() - start)
 
 
-def _finish(
-    trainer: Trainer, data: Dataset, history: History, out: Path, keep_files: bool
-) -> dict[str, Any]:
-    held_out = sorted(data.splits.keys() - {"train"})
-    predicted = {name: trainer.evaluate(name, as_saved=True).predicted for name in held_out}
-    summary = summarise(trainer, data, history, predicted[data.final_split])
-    summary["out"] = str(out)
-    saved = classifier.Classifier(trainer.preprocessing, trainer.method.classifier, data.classes)
-    writers: dict[str, Callable[[Path], None]] = {
-        classifier.FILE: lambda path: saved.save(path, trainer.architecture),
-        METRICS: lambda path: write_atomically(path, metrics_csv(history)),
-        HELD_OUT: lambda path: write_atomically(
-            path, held_out_csv(data, trainer.config.data, predicted)
-        ),
-        REPORT: lambda path: draw_report(path, trainer, data, history, summary["class_errors"]),
-        SUMMARY: lambda path: write_json(path, summary),  # last, as it marks a finished run
-    }
-    for name, write in writers.items() if trainer.world.rank == 0 else ():
-        if not (keep_files and (out / name).exists()):
-            write(out / name)
-    return summary
+def _finish(trainer: Trainer, out: Path, keep_files: bool) -> dict[str, Any]:
+    config, data, model = trainer.config, trainer.data, trainer.method.model
+    if trainer.best_weights:
+        model.load_state_dict(trainer.best_weights)
+    results = {name: trainer.evaluate(name, as_saved=True) for name in data.held_out}
+    result = summary.summarise(trainer, results) | {"out": str(out)}
+
+    def is_due(name: str) -> bool:
+        return trainer.world.rank == 0 and not (keep_files and (out / name).exists())
+
+    if trainer.world.rank == 0 and not (keep_files and model_files(out)):
+        Predictor(trainer.preprocessing, model, data.target).save(out, config.model, config.width)
+    if is_due(METRICS):
+        write_atomically(out / METRICS, summary.metrics_csv(trainer.history))
+    if is_due(HELD_OUT):
+        write_atomically(out / HELD_OUT, summary.held_out_csv(trainer, results))
+    if is_due(REPORT):
+        draw_report(out / REPORT, trainer, result, results[data.held_out[-1]].predicted)
+    if is_due(SUMMARY):  # last, as it marks a finished run
+        write_json(out / SUMMARY, result)
+    return result

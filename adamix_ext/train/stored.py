@@ -1,73 +1,115 @@
 """A run's folder as --resume finds it: whose it is, and how far the run came."""
 
-import dataclasses
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from adamix_ext import migrations
+from adamix_ext.data.dataset import Dataset, Loader
 from adamix_ext.errors import UserError
 from adamix_ext.runs.files import read_json
-from adamix_ext.runs.folders import numbered_folders
+from adamix_ext.runs.folders import earlier_folders
 from adamix_ext.runs.options import Options, checked, defaults, read_toml
-from adamix_ext.train import classifier
 from adamix_ext.train.checkpoint import Checkpoint
 from adamix_ext.train.config import MACHINE_OPTIONS, Config
-from adamix_ext.train.recipes import own_options
+from adamix_ext.train.methods import options_of_other_methods
+from adamix_ext.train.predictor import model_files
+from adamix_ext.train.recipes import as_options, data_options
 
 CHECKPOINT, CONFIG, SUMMARY = "checkpoint.safetensors", "config.toml", "summary.json"
-_DATA = "data_fingerprint", "files_fingerprint"
+HELD_OUT, METRICS, REPORT = "held-out.csv", "metrics.csv", "report.png"
 
 
-def stored_options(folder: Path) -> dict[str, Any]:
-    """None of them, where no run has started."""
-    if not (folder / CONFIG).exists():
+@dataclass(frozen=True)
+class StoredRun:
+    """Empty where no run has started."""
+
+    options: dict[str, Any] = field(default_factory=dict)
+    checkpoint: Checkpoint | None = None
+    summary: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, folder: Path, given: Options, loader: Loader) -> "StoredRun":
+        """Refuses a run of other options than those `given`."""
+        if not (options := stored_options(folder, loader, given.get("data"))):
+            return cls()
+        expect_same(folder / CONFIG, defaults(Config) | options, given)
+        checkpoint = (
+            Checkpoint.load(folder / CHECKPOINT) if (folder / CHECKPOINT).exists() else None
+        )
+        summary = read_summary(folder) if (folder / SUMMARY).exists() else {}
+        if not checkpoint and model_files(folder) and "skipped_files" not in summary:
+            raise UserError(
+                f"{folder} holds a finished run, but no checkpoint that tells its data. Choose "
+                "another --out"
+            )
+        return cls(options, checkpoint, summary)
+
+
+def stored_options(
+    folder: Path, loader: Loader | None = None, data: str | None = None
+) -> dict[str, Any]:
+    """With a `loader`, they include what only the data tells, which may have moved to `data`."""
+    if not (path := folder / CONFIG).exists():
         return {}
-    return {"as_release": "0.1"} | checked(Config, read_toml(folder / CONFIG))
+    options = checked(Config, migrations.upgraded_options(path, read_toml(path), is_of_a_run=True))
+    if loader is None:
+        return options
+    reading = data_options(options | {"data": data or options["data"]})
+    return migrations.with_kept_columns(
+        options, lambda: loader.source(reading).samples["train"].cells
+    )
 
 
-def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
+def files_of_run(run: Path) -> list[Path]:
+    """By its folder, or by its model's file."""
+    folder = run if run.is_dir() else run.parent
+    names = CHECKPOINT, CONFIG, SUMMARY, HELD_OUT, METRICS, REPORT
+    return [run, *model_files(folder), *(folder / name for name in names)]
+
+
+def read_summary(folder: Path) -> dict[str, Any]:
+    return migrations.upgraded_summary(read_json(folder / SUMMARY))
+
+
+def differences(stored: Options, wanted: Options) -> list[str]:
     """Those that would make a resumed run another run. Data that only moved makes none."""
-    names = sorted((stored.keys() & wanted.keys()) - MACHINE_OPTIONS - {"data"})
-    return [
-        "the data has changed"
-        if name in _DATA
-        else f"{name} was {stored[name]!r}, not {wanted[name]!r}"
-        for name in names
-        if stored[name] != wanted[name]
-    ]
+    idle = options_of_other_methods(stored["method"]) if "method" in stored else set()
+    names = sorted((stored.keys() & wanted.keys()) - MACHINE_OPTIONS - idle - {"data"})
+    changed = [name for name in names if wanted[name] not in (stored[name], "auto")]
+    return [f"{name} was {stored[name]!r}, not {wanted[name]!r}" for name in changed]
 
 
-def expect_same(path: Path, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
-    if changed := dict.fromkeys(differences(stored, wanted)):
+def expect_same(path: Path, stored: Options, wanted: Options) -> None:
+    if changed := "; ".join(differences(stored, wanted)):
+        raise UserError(f"{path} belongs to another configuration: {changed}. Choose another --out")
+
+
+def expect_same_data(path: Path, stored: Mapping[str, Any], data: Dataset) -> list[str]:
+    """Returns notes on what reads differently than when `path` was written."""
+    changes: list[str] | None
+    if "data_checksum" in stored:
+        changes, cause = [] if stored["data_checksum"] == data.checksum else None, ""
+    else:
+        changes = migrations.reading_changes(stored, data)
+        cause = ", or a mended misread gives it other classes or features (see the changelog)"
+    if changes is None:
         raise UserError(
-            f"{path} belongs to another configuration: {'; '.join(changed)}. Choose another --out"
+            f"since {path} was written, the data has changed{cause}. Choose another --out"
         )
+    return [f"note: unlike when this run began, {change}" for change in changes]
 
 
-def default_folder(given: Options, resume: bool, resolve: Callable[[Options], Config]) -> Path:
-    """The last one that this same command started, if it is to resume; or else a new one."""
-    named = defaults(Config) | dict(given)
-    *used, free = numbered_folders(f"{Path(named['data']).absolute().stem}-{named['method']}")
-    for folder in reversed(used) if resume else ():
-        if stored := stored_options(folder):
-            options = own_options({"as_release": stored["as_release"]} | dict(given))
-            agrees = not differences(stored, options)
-            if agrees and not differences(stored, dataclasses.asdict(resolve(options))):
-                return folder
-    return free
-
-
-def progress(folder: Path, identity: Mapping[str, Any]) -> tuple[Checkpoint | None, dict[str, Any]]:
-    """The checkpoint and the summary, as far as they exist. Refuses those of another run."""
-    checkpoint = Checkpoint.load(folder / CHECKPOINT) if (folder / CHECKPOINT).exists() else None
-    summary = read_json(folder / SUMMARY) if (folder / SUMMARY).exists() else {}
-    if checkpoint:
-        expect_same(folder / CHECKPOINT, checkpoint.identity, identity)
-    elif _DATA[0] in summary:
-        expect_same(folder / SUMMARY, {name: summary[name] for name in _DATA}, identity)
-    elif summary or (folder / classifier.FILE).exists():
-        raise UserError(
-            f"{folder} holds a finished run, but no checkpoint that tells its data. Choose another "
-            "--out"
-        )
-    return checkpoint, summary
+def find_run(stem: str, given: Options, resolve: Callable[[Options], Config]) -> Path | None:
+    """The last folder under runs/ that this same command started."""
+    for folder in earlier_folders(f"{stem}-"):
+        stored = stored_options(folder)
+        if folder.name.rpartition("-")[0] != f"{stem}-{stored.get('method')}":
+            continue
+        options = {**migrations.earlier_defaults(stored), **given}
+        if not differences(defaults(Config) | stored, options) and not differences(
+            stored, as_options(resolve(options))
+        ):
+            return folder
+    return None

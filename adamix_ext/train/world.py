@@ -22,7 +22,7 @@ class World:
     rank: int = 0
     size: int = 1
     # For waits on a process that reads data or a checkpoint, which can outlast NCCL's ten minutes.
-    patient_group: dist.ProcessGroup | None = None
+    long_timeout_group: dist.ProcessGroup | None = None
 
     def can_capture(self) -> bool:
         """Whether a step can be a CUDA graph."""
@@ -33,9 +33,9 @@ class World:
         if self.size == 1:
             return work()
         done = [work()] if self.rank == 0 else []
-        dist.barrier(self.patient_group)
+        dist.barrier(self.long_timeout_group)
         done = done or [work()]
-        dist.barrier(self.patient_group)
+        dist.barrier(self.long_timeout_group)
         return done[0]
 
     def sum(self, values: Tensor) -> Tensor:
@@ -46,7 +46,7 @@ class World:
     def from_leader(self, value: T) -> T:
         box = [value]
         if self.size > 1:
-            dist.broadcast_object_list(box, group=self.patient_group)
+            dist.broadcast_object_list(box, group=self.long_timeout_group)
         return box[0]
 
     def share_buffers(self, model: nn.Module) -> None:
@@ -68,7 +68,7 @@ def join_world(device_name: str) -> Iterator[World]:
         return
     if not (joined := dist.is_initialized()):
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    patient_group: Any = dist.new_group(backend="gloo", timeout=timedelta(days=7))
-    yield World(device, dist.get_rank(), dist.get_world_size(), patient_group)
+    long_timeout_group: Any = dist.new_group(backend="gloo", timeout=timedelta(days=7))
+    yield World(device, dist.get_rank(), dist.get_world_size(), long_timeout_group)
     # Not after a failure: it could wait for ever for the others, whom torchrun stops.
-    dist.destroy_process_group(patient_group if joined else None)
+    dist.destroy_process_group(long_timeout_group if joined else None)

@@ -1,10 +1,11 @@
 import json
 import statistics
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
-import runs
+import short_runs as runs
 from PIL import Image
 
 from adamix_ext.errors import UserError
@@ -58,13 +59,23 @@ def test_the_split_varies_with_the_seed_unless_it_is_given(tmp_path, table):
     assert (split_seeds(tmp_path / "open"), split_seeds(tmp_path / "given")) == ([0, 1], [7] * 3)
 
 
-def test_a_comparison_of_release_0_1_keeps_its_one_split_and_its_defaults(tmp_path, table):
-    (out := tmp_path / "out").mkdir()
-    (out / "compare.json").write_text("[]")
-    rows = compare(table, None, 2, out, resume=True, quiet=True)
-    assert [row["method"] for row in rows] == ["none", "mixup", "adamixup"]
-    assert split_seeds(out) == [0, 0]
-    assert read_toml(out / "adamixup/seed-1/config.toml")["intrusion_weight"] == 1
+def test_one_that_stopped_at_once_goes_on_as_it_was_asked(tmp_path, table, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        patch.setattr("adamix_ext.train.compare.train", mock.Mock(side_effect=KeyboardInterrupt))
+        compare(table, ["noisy"], 1, tmp_path / "out")
+    rows = compare({}, None, None, tmp_path / "out", resume=True, quiet=True)
+    assert [(row["method"], row["seeds"]) for row in rows] == [("noisy", [0])]
+    (tmp_path / "out/noisy/seed-0/held-out.csv").write_text("")
+    with pytest.raises(UserError, match=r"held-out\.csv is damaged"):
+        compare({}, ["none", "noisy"], 1, tmp_path / "out", resume=True, quiet=True)
+
+
+def test_a_regression_gets_its_verdict(tmp_path, table):
+    flags = "--target price --ignore kind --epochs 30 --methods none,none:lr=0"
+    result = runs.invoke(
+        "compare", "--data", table["data"], *flags.split(), "--out", tmp_path / "o"
+    )
+    assert result.stdout.splitlines()[-1].startswith("none:lr=0 is worse than none: RMSE +")
 
 
 def test_resuming_with_other_methods_or_seeds_loses_nothing(tmp_path, table):
@@ -74,7 +85,8 @@ def test_resuming_with_other_methods_or_seeds_loses_nothing(tmp_path, table):
     rows = compare(table, ["none", "noisy"], 1, out, resume=True, quiet=True)
     seeds = {row["method"]: row["seeds"] for row in rows}
     assert seeds == {"none": [0, 1], "noisy": [0], "mixup": [0, 1]}
-    assert rows[2] == first[1]
+    assert rows[2] | {"difference": 0} == first[1] | {"difference": 0}
+    assert rows[2]["difference"]["high"] > first[1]["difference"]["high"]  # one of two, now
     assert "one seed, which can't show a difference" in comparison.sentences(rows)[0]
     with pytest.raises(UserError, match="epochs was 1, not 2"):
         compare(table | {"epochs": 2}, ["adamixup"], 1, out, resume=True, quiet=True)
@@ -94,8 +106,8 @@ def simulated_verdicts(gain, rows, varied, seed_luck, trials=150):
             ids = random.permutation(5 * rows)[:rows] if varied else np.arange(rows)
             luck = seed_luck * random.normal(size=(2, 1)) + 0.3 * random.normal(size=(2, rows))
             wrong = hardness[:, ids] + luck - [[gain], [0]] > 1.2
-            by_row.append(pd.Series(wrong[0].astype(int) - wrong[1], ids))
-        verdicts.append(paired_difference([100 * d.mean() for d in by_row], by_row).verdict)
+            by_row.append(100 * pd.Series(wrong[0].astype(int) - wrong[1], ids))
+        verdicts.append(paired_difference([d.mean() for d in by_row], by_row, 100, 1).verdict)
     return pd.Series(verdicts).value_counts(normalize=True)
 
 
@@ -109,3 +121,16 @@ def test_equally_good_methods_are_seldom_called_different(rows, varied, seed_luc
 
 def test_a_real_gain_is_found():
     assert simulated_verdicts(0.5, 500, True, 0.03, trials=30)["better"] > 0.9
+
+
+@pytest.mark.parametrize(("seeds", "methods"), [(2, 1), (3, 4)])
+def test_where_seeds_differ_most_a_whole_comparison_is_seldom_wrong(seeds, methods):
+    random, trials = np.random.default_rng(0), 300
+    by_row = [pd.Series(random.normal(size=100))] * seeds  # a tenth of the seeds' spread
+
+    def has_verdict(errors):
+        gaps = (paired_difference(e - errors[0], by_row, 0, methods) for e in errors[1:])
+        return any(gap.verdict != "no clear difference" for gap in gaps)
+
+    # A true rate of 5% stays below 8% in 300 trials, 98 times in 100.
+    assert np.mean([*map(has_verdict, random.normal(size=(trials, methods + 1, seeds)))]) < 0.08

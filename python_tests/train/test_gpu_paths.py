@@ -8,7 +8,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-import runs
+import short_runs as runs
 import torch
 from gpu_stand_ins import DeviceOnly, HostTraffic, NoLiterals, RecordedGraph, recorded_graphs
 

@@ -1,7 +1,9 @@
 """What the recipes choose, and which options are refused."""
 
+import multiprocessing
+
 import pytest
-import runs
+import short_runs as runs
 import torch
 
 from adamix_ext import memory
@@ -26,12 +28,17 @@ def test_bad_values(options, message):
         checked(Config, options)
 
 
-@pytest.mark.parametrize(("name", "flip"), [("cifar10", True), ("svhn", False)])
+@pytest.mark.parametrize(("name", "flip"), [("cifar10", True), ("svhn", False), ("mnist", False)])
 def test_the_named_sets_keep_their_recipes(monkeypatch, name, flip):
     images = runs.shaded_images(shape=(32, 32, 3))
     monkeypatch.setattr(arrays, "read_named", lambda _: {"train": images})
     c = runs.resolved(name)
     assert (c.model, c.optimizer, c.lr, c.pad, c.flip) == ("resnet18", "sgd", 0.1, 4, flip)
+
+
+def test_digits_are_neither_mirrored_nor_shifted_out_of_sight():
+    config = runs.resolved(model="resnet18")
+    assert (config.pad, config.flip) == (1, False)
 
 
 @pytest.mark.parametrize(("side", "scale", "pad"), [(8, 1, 1), (64, 1, 8), (64, 0.3, 0)])
@@ -53,12 +60,24 @@ def test_loading_by_batches_changes_no_augmentation(tmp_path):
     torch.testing.assert_close(*batches, rtol=0, atol=0)
 
 
+def test_workers_start_once_and_their_crops_follow_from_the_batch(tmp_path):
+    options = {"data": runs.save_folder(tmp_path), "fit": "random"}
+    own, of_workers = (runs.trainer(**options, workers=n).batches["train"] for n in (0, 1))
+    children = []
+    for rows in torch.arange(16), torch.arange(16).flip(0):
+        torch.testing.assert_close(
+            *([*b.fetch(rows, 8)] for b in (own, of_workers)), rtol=0, atol=0
+        )
+        children.append({child.pid for child in multiprocessing.active_children()})
+    assert children[0] >= children[1] != set()
+
+
 @pytest.mark.parametrize(
     ("options", "chosen"),
     [
-        ({}, (0.1, 0, False)),
-        ({"model": "resnet18"}, (1, 0, False)),
-        ({"as_release": "0.1"}, (1, 0, False)),
+        ({}, (0.1, 0.5, True)),
+        ({"method": "adamixup"}, (0.1, 0, False)),
+        ({"method": "adamixup", "model": "resnet18"}, (1, 0, False)),
         ({"method": "adamixup+", "model": "resnet18"}, (0.1, 0.5, True)),
         ({"method": "adamixup+", "fold": 3}, (0.1, 0, True)),
         ({"method": "mixup+", "fade": False}, (0.1, 0.5, False)),
@@ -91,10 +110,13 @@ def test_a_table_gets_no_cutmix(tmp_path):
         ("compare --methods none,mixup:seed=2", "--seed would have no effect"),
         ("compare --methods none,adamixup --alpha 2", "--alpha would have no effect"),
         ("noisy --criterion mse --batch-size 2", "--batch-size would have no effect"),
-        ("noisy --ignore a", "--ignore would have no effect without --data"),
+        ("noisy --ignore a", "--ignore would have no effect without a table"),
         ("train --width 64", r"would need about \d\d\.\d GB"),
         ("compare --width 64", r"would need about \d\d\.\d GB"),
-        ("train --copies 1024 --fold 64", r"8,396,800 rows .* would need about \d+\.\d GB"),
+        (
+            "train --method adamixup --copies 1024 --fold 64",
+            r"8,396,800 rows .* would need about \d+\.\d GB",
+        ),
         ("noisy --n 100000000", r"would need about 20\.0 GB"),
         ("noisy --epochs 10000000 --replicates 4096", "would need about"),
         ("compare --seeds 1000000000", "1 to 1000 seeds"),
@@ -113,3 +135,10 @@ def test_a_file_may_list_idle_options_and_its_methods_recipe_stays_behind(tmp_pa
     runs.invoke("train", "--config", file, "--method", "adamixup+", "--out", tmp_path / "second")
     chosen = read_toml(tmp_path / "second" / "config.toml")
     assert [chosen[name] for name in ("cut_share", "fade", "width")] == [0.5, True, 0.25]
+
+
+def test_a_list_of_names_may_be_given_in_parts(tmp_path):
+    flags = "--target kind --ignore size --ignore cask,time --epochs 1"
+    table = runs.save_table(tmp_path / "t.csv")
+    told = runs.invoke("train", "--data", table, *flags.split(), "--out", tmp_path / "out").stderr
+    assert "1 feature from 1 column" in told

@@ -1,7 +1,7 @@
 from unittest import mock
 
 import pytest
-import runs
+import short_runs as runs
 import torch
 
 from adamix_ext.errors import UserError
@@ -61,6 +61,12 @@ def test_a_failed_download_and_a_misspelt_name_are_named(data, monkeypatch):
         runs.trainer(data=data, **TINY | {"pretrained": True})
     with pytest.raises(UserError, match=r"did you mean 'timm/resnet18\.a1_in1k'"):
         runs.trainer(data=data, model="timm/resnet18.a1_in1")
+
+
+def test_a_name_with_no_published_weights(data):
+    name = next(name for name in timm.list_models("resnet*") if not timm.is_model_pretrained(name))
+    with pytest.raises(UserError, match=r"no published weights .* --no-pretrained"):
+        runs.trainer(data=data, model=f"timm/{name}", image_size=32)
 
 
 def test_the_real_resnet_is_fine_tuned_and_loads_with_no_network(tmp_path, data, monkeypatch):

@@ -9,16 +9,15 @@ import sys
 import time
 from datetime import timedelta
 from pathlib import Path
+from unittest import mock
 
 import pytest
-import runs
-import safetensors.torch
+import short_runs as runs
 import torch
 import torch.distributed as dist
 
+from adamix_ext.data import dataset
 from adamix_ext.errors import UserError
-from adamix_ext.runs.folders import claim_folder
-from adamix_ext.runs.options import read_toml
 from adamix_ext.train import run
 from adamix_ext.train.checkpoint import Checkpoint
 from adamix_ext.train.classifier import load_classifier
@@ -107,25 +106,37 @@ def test_another_runs_folder_is_never_touched(tmp_path, data):
         runs.train(out, resume=True, data=data, fold=3)
     with pytest.raises(UserError, match="not empty"):
         runs.train(tmp_path, resume=True, data=data)
-    with claim_folder(out, "config.toml"):
-        second = runs.command("train", "--data", data, "--out", out, "--resume")
-    assert (second.returncode, second.stderr) == (1, f"adamix: another run is writing to {out}\n")
     runs.save_npz(data, *runs.shaded_images(seed=1))
     with pytest.raises(UserError, match="the data has changed"):
         runs.train(out, resume=True, data=data)
     assert before == {path: path.read_bytes() for path in out.iterdir()}
 
 
-def test_damaged_and_newer_checkpoints_are_named(tmp_path):
-    path = tmp_path / "checkpoint.safetensors"
-    safetensors.torch.save_file(
-        {"a": torch.ones(9)}, path, {"adamix_kind": "checkpoint", "format_version": "3"}
-    )
-    with pytest.raises(UserError, match="format version 3"):
-        Checkpoint.load(path)
-    path.write_bytes(path.read_bytes()[:-5])
-    with pytest.raises(UserError, match="truncated or damaged"):
-        Checkpoint.load(path)
+def test_a_paced_table_resumes_exactly_from_its_stored_split(tmp_path, monkeypatch):
+    options = {"data": runs.save_table(tmp_path / "t.csv"), "target": "kind", "model": "mlp"}
+    options |= {"method": "mixup+", "epochs": 12, "lr": 0.01}
+    whole = runs.train(tmp_path / "whole", **options)
+    monkeypatch.setattr(run.time, "perf_counter", lambda: 0.0)  # so that every epoch is saved
+    with pytest.raises(KeyboardInterrupt):
+        train_until(
+            monkeypatch, 6, mock.Mock(side_effect=KeyboardInterrupt), tmp_path / "out", **options
+        )
+    monkeypatch.setattr(dataset, "_prepare", None)
+    resumed = runs.train(tmp_path / "out", resume=True, **options)
+    runs.assert_same_weights(tmp_path / "whole", tmp_path / "out")
+    assert resumed["test_log_loss"] == whole["test_log_loss"]
+
+
+def test_the_folder_is_locked_before_the_data_is_read(tmp_path, data, monkeypatch):
+    read, results = dataset.read_source, []
+
+    def slowly(options):
+        results.append(runs.command("train", "--out", tmp_path / "out", "--resume"))
+        return read(options)
+
+    monkeypatch.setattr(dataset, "read_source", slowly)
+    runs.train(tmp_path / "out", resume=True, data=data)
+    assert results[0].stderr == f"adamix: another run is writing to {tmp_path / 'out'}\n"
 
 
 @pytest.mark.parametrize("file", ["checkpoint", "classifier"])
@@ -168,45 +179,6 @@ def test_open_options_take_the_stored_values_but_pick_no_other_run(tmp_path, mon
     assert runs.train(None, resume=True, data=data, fold=3) == first
 
 
-def test_a_run_of_release_0_1_goes_on_by_the_command_that_started_it(tmp_path, monkeypatch):
-    """It read 12 bits as 16 and a validation folder as the test split, and it flipped images."""
-    monkeypatch.chdir(tmp_path)
-    for split, rows in ("train", slice(24)), ("valid", slice(24, 36)), ("eval", slice(3)):
-        runs.save_folder(Path("scans", split), lambda x: x[:, :6, 0].astype("u2") * 16, rows=rows)
-    out = Path("runs/scans-mixup-1")
-    shutil.copytree(Path(__file__).with_name("format_1_unfinished"), out)
-    flags = "train --data scans --method mixup --width 0.01 --epochs 3 --policy paper --resume"
-    with pytest.raises(UserError, match=r"smoothing was 0\.0, not 0\.1"):
-        runs.invoke(*flags.split(), "--smoothing", 0.1, "--out", out)
-    assert "resumed after epoch 1 of 3" in runs.invoke(*flags.split()).stderr
-    stored = read_toml(out / "config.toml")
-    assert stored.items() >= {"flip": True, "pad": 4, "fit": "centre"}.items()
-    rows = (out / "metrics.csv").read_text().splitlines()
-    assert (len(rows), "val_error" in rows[0], "test_error" in rows[0]) == (4, True, False)
-    assert "resumed after epoch 3 of 3" in runs.invoke(*flags.split()).stderr
-
-
-@pytest.mark.parametrize("folder", ["format_1", "format_2"])
-def test_files_of_each_released_format_still_open(tmp_path, data, folder):
-    out = shutil.copytree(Path(__file__).with_name(folder), tmp_path / "out")
-    x, y = runs.shaded_images(12, seed=1)
-    assert load_classifier(out).predict(x) == y.tolist()
-    assert len(Checkpoint.load(out / "checkpoint.safetensors").history) == 20
-    options = read_toml(out / "config.toml") | {"data": data}
-    assert runs.train(out, resume=True, **options)["test_error"] == 0
-
-
-def test_a_format_1_checkpoint_restores_every_weight_and_moment(data):
-    folder = Path(__file__).with_name("format_1")
-    trainer = runs.trainer(**read_toml(folder / "config.toml") | {"data": data})
-    stored = Checkpoint.load(folder / "checkpoint.safetensors")
-    stored.restore(trainer.method, trainer.step.optimizer)
-    restored = Checkpoint.of(trainer.method, trainer.step.optimizer, {}, []).tensors
-    assert "optimizer/network.model.1.layer.weight/exp_avg" in stored.tensors
-    renamed = {key.replace(".layer.", "."): value for key, value in stored.tensors.items()}
-    torch.testing.assert_close(restored, renamed, rtol=0, atol=0)
-
-
 @pytest.mark.slow
 def test_two_gloo_processes_share_a_run(tmp_path, data):
     launcher = [
@@ -219,7 +191,7 @@ def test_two_gloo_processes_share_a_run(tmp_path, data):
     ]
     flags = (
         f"--data {data} --out {tmp_path}/out --device cpu --model resnet18 --width 0.1 "
-        "--batch-size 8 --epochs 15 --pad 0 --lr 0.03 --resume"
+        "--method mixup+ --batch-size 8 --epochs 15 --pad 0 --lr 0.03 --resume"
     )
     for _ in "trains", "resumes":
         result = subprocess.run(

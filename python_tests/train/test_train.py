@@ -3,14 +3,16 @@ import json
 import statistics
 
 import numpy as np
+import pandas as pd
 import pytest
-import runs
+import short_runs as runs
 import torch
 from PIL import Image
 from sklearn.datasets import load_digits
+from sklearn.metrics import r2_score
 
-from adamix_ext.runs.options import read_toml
-from adamix_ext.train import methods, run
+from adamix_ext.noisy.regressor import load_regressor
+from adamix_ext.train import run
 from adamix_ext.train.classifier import load_classifier
 from adamix_ext.train.models import Architecture
 
@@ -18,7 +20,7 @@ from adamix_ext.train.models import Architecture
 def test_a_bare_run_reaches_three_percent(tmp_path):
     result = runs.command("train", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
-    out = tmp_path / "runs" / "digits-adamixup-1"
+    out = tmp_path / "runs" / "digits-adamixup+-1"
     summary = json.loads((out / "summary.json").read_text())
     rows = list(csv.DictReader((out / "metrics.csv").read_text().splitlines()))
     assert (
@@ -35,7 +37,9 @@ def test_a_bare_run_reaches_three_percent(tmp_path):
 
 @pytest.mark.slow
 def test_the_papers_loss_learns_the_papers_region(tmp_path):
-    summary = run.train({"intrusion_weight": 1.0, "epochs": 40}, tmp_path, quiet=True)
+    summary = run.train(
+        {"method": "adamixup", "intrusion_weight": 1.0, "epochs": 40}, tmp_path, quiet=True
+    )
     assert summary["alpha"] == pytest.approx(0.5, abs=0.1)
     assert summary["delta"] < 1 / 9  # a third of its start
 
@@ -71,6 +75,53 @@ def test_every_method_learns_and_its_classifier_predicts(tmp_path, device, data,
     assert classifier.predict(x) == classifier.predict(x.transpose(0, 3, 1, 2)) == y.tolist()
 
 
+@pytest.mark.parametrize(
+    "method",
+    [pytest.param(None, marks=pytest.mark.report), "mixup+", "adamixup", "adamixup+", "noisy"],
+)
+def test_a_regression_reports_its_saved_model_in_the_targets_units(tmp_path, method):
+    table, out = runs.save_table(tmp_path / "t.csv", rows=300), tmp_path / "out"
+    options = {"data": table, "target": "price", "ignore": "kind", "epochs": 25, "width": 0.25}
+    summary = run.train(
+        options | {"batch_size": 16} | ({"method": method} if method else {}), out, quiet=True
+    )
+    assert (summary["method"], summary["task"]) == (method or "none", "regression")
+    held_out, frame = pd.read_csv(out / "held-out.csv"), pd.read_csv(table)
+    rows = frame.iloc[held_out["sample"] - 2]
+    assert held_out["label"].tolist() == pytest.approx(rows["price"].tolist())
+    with pytest.warns(UserWarning, match="median"):
+        predicted = np.array(load_regressor(out).predict(table))[rows.index]
+    assert held_out["prediction"].tolist() == pytest.approx(predicted, abs=1e-3)
+    assert summary["test_rmse"] == pytest.approx(
+        np.mean((rows["price"] - predicted) ** 2) ** 0.5, rel=1e-4
+    )
+    assert summary["test_r2"] == pytest.approx(r2_score(rows["price"], predicted), rel=1e-4)
+    assert summary["test_r2"] > 0.8
+
+
+@pytest.mark.report
+def test_images_may_have_measurements(tmp_path, device):
+    x, _ = runs.shaded_images()
+    data = runs.save_npz(tmp_path / "d.npz", x, x.mean((1, 2, 3)))
+    options = {"data": data, "method": "mixup+", "epochs": 20, "device": device}
+    assert runs.train(tmp_path / "out", model="mlp", **options)["test_r2"] > 0.9
+
+
+def test_a_table_of_noise_keeps_its_best_epoch(tmp_path):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.normal(size=(400, 20))).add_prefix("x")
+    frame.assign(y=random.integers(2, size=400)).to_csv(path := tmp_path / "t.csv", index=False)
+    options = {"data": str(path), "target": "y", "model": "mlp", "method": "none", "epochs": 30}
+    summary = runs.train(tmp_path / "out", **options)
+    metrics = pd.read_csv(tmp_path / "out/metrics.csv", index_col="epoch")
+    assert summary["best_epoch"] == metrics["stop_loss"].idxmin()
+    assert summary["test_log_loss"] == pytest.approx(
+        metrics["test_log_loss"][summary["best_epoch"]]
+    )
+    assert summary["test_log_loss"] < 0.75 < 1 < metrics["test_log_loss"][30]
+    assert len(pd.read_csv(tmp_path / "out/held-out.csv")) == summary["samples"]["test"] == 80
+
+
 def test_a_compiled_run_learns(tmp_path, device, data):
     torch.compiler.reset()
     options = {"model": "mlp", "epochs": 20, "compile": True}
@@ -79,7 +130,7 @@ def test_a_compiled_run_learns(tmp_path, device, data):
 
 def test_the_saved_configuration_repeats_a_run(tmp_path, data):
     runs.train(tmp_path / "first", data=data, seed=3, fold=3, pad=1)
-    runs.train(tmp_path / "second", **read_toml(tmp_path / "first" / "config.toml"))
+    runs.invoke("train", "--config", tmp_path / "first/config.toml", "--out", tmp_path / "second")
     runs.assert_same_weights(tmp_path / "first", tmp_path / "second")
 
 
@@ -105,7 +156,7 @@ def test_a_run_says_what_it_read_and_what_it_could_not_test(tmp_path):
         "an image 8 high and 8 wide, of 3 channels; files as RGB, scaled whole",
         "skipped files: 14 of the unread type .heic",
         "scaling: by the training samples' mean",
-        "augmentation: AdaMixUp of 2 samples, intrusion weight 0.1; no flips",
+        "augmentation: AdaMixUp in one pass of 2 samples, intrusion weight 0.1, CutMix in 50%",
         "  validation error ",
     ):
         assert line in result.stderr
@@ -142,17 +193,17 @@ def test_a_lone_validation_split_keeps_its_name(tmp_path):
 def test_equal_cost_sends_as_many_samples_through_the_model(data, options, cost):
     trainer, seen = runs.trainer(data=data, epochs=9, equal_cost=True, **options), []
     count = lambda model, x: seen.append(len(x[0]) if model.training else 0)  # noqa: E731
-    trainer.method.classifier.register_forward_pre_hook(count)
+    trainer.method.model.register_forward_pre_hook(count)
     for epoch in range(trainer.epochs):
         trainer.train_epoch(epoch, lambda: None)
     assert (trainer.cost, sum(seen)) == (cost, 9 * 4 * 16)
 
 
 @pytest.mark.parametrize("method", ["mixup+", "adamixup+"])
-def test_a_recipe_cuts_half_of_the_batches_and_fades(data, method, monkeypatch):
-    trainer = runs.trainer(data=data, method=method, epochs=50, model="mlp")
-    error, plans = methods._error, []
-    monkeypatch.setattr(methods, "_error", lambda *a: plans.append(a[2]) or error(*a))
+def test_a_recipe_cuts_half_of_the_batches_and_fades(data, method):
+    trainer = runs.trainer(data=data, method=method, epochs=50, model="mlp", pace=False)
+    plans = []
+    trainer.task.of_step = lambda *seen: plans.append(seen[2]) or [torch.zeros(())]
     for epoch in range(50):
         trainer.train_epoch(epoch, lambda: None)
     mixed = torch.stack([(plan.weights[:, 1] > 0).float().mean() for plan in plans])

@@ -11,12 +11,12 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from adamix_ext import cli
-from adamix_ext.data.dataset import load_dataset
+from adamix_ext.data.dataset import Loader
 from adamix_ext.runs.options import checked
 from adamix_ext.train import run
 from adamix_ext.train.config import Config
 from adamix_ext.train.loop import Trainer
-from adamix_ext.train.recipes import resolve, source_of
+from adamix_ext.train.recipes import data_options, resolve
 from adamix_ext.train.world import World
 
 ADAMIX = [sys.executable, "-m", "adamix_ext"]
@@ -39,6 +39,7 @@ def save_npz(path, x=None, y=None):
 
 
 SMALL = {
+    "method": "adamixup",
     "model": "cnn",
     "epochs": 2,
     "batch_size": 16,
@@ -71,7 +72,7 @@ def save_table(path, rows=120):
 
 
 def load(path, **options):
-    return load_dataset(source_of({"data": str(path)} | options))
+    return Loader().load(data_options({"data": str(path)} | options))
 
 
 def resolved(data="digits", **options):
@@ -84,7 +85,7 @@ def train(out, resume=False, **options):
 
 def trainer(on="cpu", **options):
     options = checked(Config, SMALL | options)
-    data = load_dataset(source_of(options))
+    data = Loader().load(data_options(options))
     return Trainer(resolve(options, data, torch.device("cpu")), data, World(torch.device(on)))
 
 
@@ -100,3 +101,14 @@ def command(*arguments, **how):
 def assert_same_weights(*folders):
     tensors = [safetensors.torch.load_file(folder / "checkpoint.safetensors") for folder in folders]
     torch.testing.assert_close(*tensors, rtol=0, atol=0)
+
+
+def save_awkward_table(path):
+    """With what release 0.2 read otherwise: two ids, NA and gaps among words, and equal rows."""
+    zones, pools = ["RM", "c (all)", "RL", "", "RL"], ["NA", "Gd", "None"]
+    rows = [
+        f"{i},{i * 37 % 101},{zones[i % 5]},{pools[i % 3]},{i % 20 / 4},{10 + i % 20},{i % 20 > 9}"
+        for i in range(80)
+    ]
+    path.write_text("\n".join(["Id,user_id,zone,pool,size,price,sold", *rows]))
+    return str(path)

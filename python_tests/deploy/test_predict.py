@@ -9,7 +9,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-import runs
+import short_runs as runs
 import torch
 from PIL import Image
 from sklearn.datasets import load_digits
@@ -87,8 +87,12 @@ def trained(tmp_path_factory):
     runs.train(root / "photos-run", data=runs.save_folder(root / "photos"), **common)
     runs.train(root / "array-run", data=runs.save_npz(root / "d.npz"), **common)
     table = runs.save_table(root / "t.csv")
-    runs.train(root / "table-run", data=table, target="kind", ignore="price", **common)
-    config = NoisyConfig(data=table, target="price", ignore="kind", epochs=300, noise_std=0.01)
+    runs.train(
+        root / "table-run", data=table, target="kind", ignore="price", fill="commonest", **common
+    )
+    config = NoisyConfig(
+        data=table, target="price", ignore="kind", fill="commonest", epochs=300, noise_std=0.01
+    )
     run_noisy(config, root / "noisy-run", quiet=True)
     return root
 
@@ -104,6 +108,10 @@ def test_every_form_of_an_image(trained, run):
     for three in X[:3], X[:3, :, ::-1], X[:3].tolist(), torch.tensor(X[:3]).bfloat16(), [*X[:3]]:
         assert predict(three) == classes
     assert predict(X[2::-1]) == classes[::-1]
+    assert predict(X[2].transpose(2, 0, 1)) == [classes[2]]
+    if run == "photos-run":
+        larger = X[2].repeat(3, 0).repeat(2, 1)
+        assert predict(larger) == predict(torch.tensor(larger).permute(2, 0, 1)) == [classes[2]]
     assert predict([]) == predict(X[:0]) == []
 
 
@@ -118,7 +126,7 @@ def test_every_form_of_an_image(trained, run):
         ("array-run", X[:, 1:], r"shape \(8, 8, 3\), got \(7, 8, 3\)"),
         ("array-run", "cat.jpg", "cannot read the image cat.jpg"),
         ("table-run", np.zeros((2, 4)), "a table with the columns size, cask, time"),
-        ("table-run", pd.DataFrame({"size": [1], "cask": ["oak"]}), "one column 'time'"),
+        ("table-run", pd.DataFrame({"size": [1], "cask": ["oak"]}), "lacks time"),
         ("table-run", pd.DataFrame({"size": ["big"], "cask": ["oak"], "time": [1]}), "'big'"),
     ],
     ids=range(10),
@@ -140,13 +148,14 @@ def test_the_command_takes_files_folders_and_arrays_together(trained):
 
 def test_a_table_is_matched_by_name_and_text_stays_text(trained, tmp_path):
     new, out = tmp_path / "new.csv", tmp_path / "out.csv"
-    new.write_text("Tasting\n\nTIME;who;Cask;size\n1700000000,0;x;OAK;2,5\n1700000001;y;clay;\n")
+    new.write_text("Tasting\n\nTIME;who;Cask;size\n1700000000,0;x;OAK;2,5\n1700000001;y;clay;\n```")
     result = runs.invoke("predict", trained / "table-run", new, "--out", out)
     rows = [(row["input"], row["prediction"]) for row in rows_of(out.read_text())]
     assert rows == [(f"{new}:4", "'=dear"), (f"{new}:5", "cheap")]
     assert "size (1)" in result.stderr
-    assert "not seen in training, so of no effect: clay" in result.stderr
-    for taken, flags in (out, []), (new, ["--overwrite"]):
+    assert "not seen in training, so of no effect: cask=clay" in result.stderr
+    model = trained / "table-run" / "classifier.safetensors"
+    for taken, flags in (out, []), (new, ["--overwrite"]), (model, ["--overwrite"]):
         with pytest.raises(UserError, match="choose another --out"):
             runs.invoke("predict", trained / "table-run", new, "--out", taken, *flags)
 
@@ -212,3 +221,42 @@ def test_grey_levels_are_refused_after_training_on_0_and_1(tmp_path):
     runs.train(tmp_path / "out", data=runs.save_npz(tmp_path / "d.npz", X > 100, Y), epochs=1)
     with pytest.raises(UserError, match="ran from 0 to 1"):
         load_classifier(tmp_path / "out").predict(X)
+
+
+def test_overwriting_keeps_a_link_and_its_files_mode(trained, tmp_path):
+    (private := tmp_path / "private.csv").touch(0o600)
+    (link := tmp_path / "link.csv").symlink_to(private)
+    runs.invoke("predict", trained / "table-run", trained / "t.csv", "--out", link, "--overwrite")
+    assert (link.is_symlink(), private.stat().st_mode & 0o777) == (True, 0o600)
+    assert len(rows_of(private.read_text())) == 120
+
+
+def test_a_dataframe_predicts_as_its_file_does_and_ids_come_along(tmp_path):
+    pools, codes = ["NA", "Gd", "None", "Pave", ""], ["1001", "007", "1001", "20", "", "20", "007"]
+    rows = [
+        f"{i:03},{pools[i % 5]},{codes[i % 7]},{1 + i % 28}.3.2020,{i % 2 == 0}" for i in range(90)
+    ]
+    (path := tmp_path / "t.csv").write_text("\n".join(["Id,Pool,zip,day,sold", *rows]))
+    options = {"target": "sold", "categories": "zip", "model": "mlp"}
+    runs.train(tmp_path / "out", data=str(path), **options)
+    classifier, frame = load_classifier(tmp_path / "out"), pd.read_csv(path)
+    expected = classifier.predict_proba(path)
+    assert expected.sum(1) == pytest.approx(1)
+    assert np.array_equal(classifier.predict_proba(frame), expected)
+    frame["day"] = pd.to_datetime(frame["day"], dayfirst=True)
+    assert np.array_equal(classifier.predict_proba(frame), expected)
+    assert {type(label) for label in classifier.predict(frame)} == {bool}
+    printed = rows_of(runs.invoke("predict", tmp_path / "out", path).stdout)
+    assert [row["Id"] for row in printed[:2]] == ["000", "001"]
+    assert (
+        "Pool=Pave" in runs.invoke("export", tmp_path / "out", "--out", tmp_path / "m.pt2").stdout
+    )
+
+
+def test_notes_are_warnings(trained):
+    table = pd.DataFrame({"size": [900, 800], "cask": ["clay", "oak"], "time": 1.7e9})
+    with pytest.warns(UserWarning, match="adamix") as caught:
+        load_classifier(trained / "table-run").predict(table)
+    scale, unseen = (str(warning.message) for warning in caught)
+    assert "size: mostly outside the training range" in scale
+    assert "cask=clay" in unseen

@@ -1,11 +1,13 @@
 import gzip
+import io
 import urllib.error
+import zipfile
 
 import numpy as np
 import pytest
-import runs
+import short_runs as runs
 import torch
-from runs import load
+from short_runs import load
 
 from adamix_ext.errors import UserError
 
@@ -83,7 +85,8 @@ def test_npz_forms_give_the_same_data(tmp_path, x, y):
         load(runs.save_npz(tmp_path / "a.npz")),
         load(runs.save_npz(tmp_path / "b.npz", x, y)),
     )
-    assert other.checksums == clean.checksums
+    assert torch.equal(other.splits["train"].y, clean.splits["train"].y)
+    assert torch.equal(other.splits["train"].x, clean.splits["train"].x)
     assert torch.equal(other.splits["test"].x, torch.from_numpy(X[:24]))
 
 
@@ -94,7 +97,7 @@ def test_npz_forms_give_the_same_data(tmp_path, x, y):
         ({"x_train": X, "y_train": Y, "x_test": X}, "no array y_test"),
         ({"x_train": X, "y_train": Y, "x_val": X, "x_valid": X}, "both 'val' and 'valid'"),
         ({"x_train": X, "y_train": Y[1:]}, "one label for each"),
-        ({"x_train": X, "y_train": Y / 2}, "must be classes, got 0.5 in row 1"),
+        ({"x_train": X, "y_train": Y * np.nan}, "labels hold NaN or infinity"),
         ({"x_train": X, "y_train": Y * 0}, "at least 2 classes"),
         ({"x_train": X * np.nan, "y_train": Y}, "NaN or infinity"),
         ({"x_train": X, "y_train": Y.astype(object)}, "y_train in .* holds Python objects"),
@@ -129,9 +132,33 @@ def test_splits_are_balanced_disjoint_and_independent_of_the_runs_seed(tmp_path)
     assert counts == {"test": [20] * 3, "val": [20] * 3, "train": [30] * 3}
     assert len(torch.cat([split.x for split in data.splits.values()]).unique()) == 210
     assert data.preprocessing.mean == data.splits["train"].x.mean()
-    assert (
-        load(path, seed=1).checksums == load(path).checksums != load(path, split_seed=1).checksums
-    )
+    rows = [
+        load(path, **how).picks["test"].rows.tolist()
+        for how in ({"seed": 1}, {}, {"split_seed": 1})
+    ]
+    assert rows[0] == rows[1] != rows[2]
+
+
+def test_equal_samples_stay_on_one_side_and_an_overlap_is_told(tmp_path):
+    np.savez(tmp_path / "d.npz", x_train=np.tile(X, (3, 1, 1, 1)), y_train=np.tile(Y, 3))
+    data = load(tmp_path / "d.npz", val_fraction=0.3)
+    sides = [set(split.names % 96) for split in data.splits.values()]
+    assert (sum(map(len, sides)), len(data.splits["test"].y)) == (96, 54)
+    mingled = load(tmp_path / "d.npz", group_duplicates=False)
+    assert any("also in the training split" in note for note in mingled.notes)
+    np.savez(tmp_path / "d.npz", x_train=X, y_train=Y, x_test=X[:5], y_test=Y[:5])
+    assert load(tmp_path / "d.npz").notes == ["also in the training split: 5 test samples"]
+
+
+def test_an_npz_that_declares_more_than_memory(tmp_path):
+    header = io.BytesIO()
+    about = {"descr": "<f8", "fortran_order": False, "shape": (10**9, 10**6)}
+    np.lib.format.write_array_header_1_0(header, about)
+    with zipfile.ZipFile(tmp_path / "d.npz", "w") as archive:
+        for name in "x_train.npy", "y_train.npy":
+            archive.writestr(name, header.getvalue())
+    with pytest.raises(UserError, match="truncated or damaged"):
+        load(tmp_path / "d.npz")
 
 
 @pytest.mark.parametrize(
@@ -155,12 +182,11 @@ def test_every_spelling_of_a_split_is_used(tmp_path, endings, sizes):
 def test_measurements_are_no_classes_but_small_classes_are(tmp_path):
     path, x = tmp_path / "d.npz", np.random.default_rng(0).normal(size=(400, 3))
     np.savez(path, x_train=x, y_train=np.round(150 + 70 * x[:, 0]))
-    with pytest.raises(UserError, match=r"looks like measurements.*--categories 'y_train'"):
-        load(path)
-    assert len(load(path, categories="y_train").classes) > 150
+    assert load(path).target.classes is None
+    assert len(load(path, categories="y_train").target.classes) > 150
     for y in np.arange(400) % 130, np.arange(400) % 100 * 17, np.minimum(np.arange(400), 25) * 1.0:
         np.savez(path, x_train=x, y_train=y, x_test=x, y_test=y)
-        assert len(load(path).classes) == len(set(y))
+        assert len(load(path).target.classes) == len(set(y))
 
 
 def test_a_series_is_described_as_it_was_read(tmp_path):

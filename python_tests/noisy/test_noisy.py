@@ -3,7 +3,7 @@ import signal
 import sys
 
 import pytest
-import runs
+import short_runs as runs
 import torch
 from PIL import Image
 
@@ -128,7 +128,7 @@ def test_a_bare_run_draws_four_panels(tmp_path):
 
 def test_an_mlp_speeds_up_in_mini_batches_alone_and_is_regularised_in_both(tmp_path):
     def errors(criterion, epochs):
-        config = NoisyConfig(criterion, model="mlp", epochs=epochs)
+        config = NoisyConfig(criterion=criterion, model="mlp", epochs=epochs)
         return run_noisy(config, tmp_path / f"{criterion}{epochs}", quiet=True)["final_error"]
 
     full, mini = errors("mse", 20), errors("minibatch", 20)
@@ -146,16 +146,24 @@ def test_a_table_with_wild_scales_fits_at_the_default_rate(tmp_path, criterion):
         f"{1.7e9 + a},{b * 1e-6},7,{c}" for a, b, c in zip(*x.T.tolist(), y.tolist(), strict=True)
     ]
     (tmp_path / "t.csv").write_text("\n".join(["time,tiny,constant,$y^$", *rows]))
-    config = NoisyConfig(criterion, data=str(tmp_path / "t.csv"), target="$y^$", epochs=150)
+    config = NoisyConfig(
+        criterion=criterion, data=str(tmp_path / "t.csv"), target="$y^$", epochs=150
+    )
     assert all(
         0.5 < error < 2
         for error in run_noisy(config, tmp_path / "out", quiet=True)["final_test_error"].values()
     )
 
 
+def test_the_panels_share_their_rate_where_it_is_capped():
+    sse, mse = (descents(criterion, m=100)["plain"] for criterion in CRITERIA[:2])
+    assert sse.lr < 0.001
+    torch.testing.assert_close(weight_path(sse, 20), weight_path(mse, 20))
+
+
 def test_divergence_is_reported(tmp_path):
     with pytest.raises(UserError, match=r"ridge descent diverged in epoch .*lower --lr"):
-        run_noisy(NoisyConfig("sse", lr=0.03), tmp_path, quiet=True)
+        run_noisy(NoisyConfig(criterion="sse", lr=0.03), tmp_path, quiet=True)
 
 
 def test_only_commands_that_resume_say_so_when_stopped(monkeypatch, capsys):
