@@ -61,7 +61,7 @@ file(GLOB host_sources CONFIGURE_DEPENDS csrc/host/*.cpp)
 Python_add_library(_C MODULE csrc/module.cpp csrc/schemas.cpp ${host_sources})
 # scikit-build-core asks for the limited API, except on a free-threaded Python, which has none.
 if(SKBUILD_SABI_COMPONENT)
-  target_compile_definitions(_C PRIVATE Py_LIMITED_API=0x030b0000)
+  target_compile_definitions(_C PRIVATE Py_LIMITED_API=0x030e0000)
   set_target_properties(_C PROPERTIES SUFFIX ".abi3.so")
 endif()
 target_link_libraries(_C PRIVATE torch_headers ${TORCH_DIR}/lib/libtorch_cpu${CMAKE_SHARED_LIBRARY_SUFFIX} ${CMAKE_DL_LIBS})

@@ -1,5 +1,5 @@
 // adamix_ext._C: the facts of the build, the choice of kernel libraries, and collating.
-// It keeps to Python's limited API, so one wheel serves every Python from 3.11 on.
+// It keeps to Python's limited API, so one wheel serves every Python from 3.14 on.
 #include <Python.h>
 
 #include <stdexcept>

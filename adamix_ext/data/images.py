@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,7 +16,6 @@ from torch import Tensor
 
 from adamix_ext.errors import UserError, listed
 
-T = TypeVar("T")
 Picture = str | Path | Image.Image
 # For each depth of image, the values that become the grey levels 0 and 256.
 Ranges = Mapping[str, Sequence[float]]
@@ -236,7 +235,7 @@ def _opened(picture: Picture) -> Iterator[Image.Image]:
         raise UserError(f"cannot read the image {picture}: {error}") from error
 
 
-def each(work: Callable[[Any], T], items: Any) -> list[T]:
+def each[T](work: Callable[[Any], T], items: Any) -> list[T]:
     """In threads. A refusal names all the items at fault."""
     faults: list[str] = []
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NoReturn, ParamSpec, TypeVar
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -16,9 +16,6 @@ from adamix_ext.private_torch import forward_ad_is_active, functorch_is_active
 from adamix_ext.reference.checks import expect_one_device
 from adamix_ext.reference.mix import written_into
 from adamix_ext.tracing import in_function_transform, needs_grad
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 _CPU = torch.device("cpu")
 _library = torch.library.Library("adamix", "FRAGMENT")
@@ -61,7 +58,7 @@ def _no_kernel(*_: Any) -> NoReturn:
     raise AssertionError("adamix: with no kernels built, every call goes to the reference")
 
 
-def public_op(*schemas: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
+def public_op[**P, R](*schemas: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Also serves the decorated function as torch.ops.adamix.NAME, one overload for each schema."""
 
     def register(function: Callable[P, R]) -> Callable[P, R]:

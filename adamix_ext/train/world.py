@@ -5,15 +5,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
 from adamix_ext.runs.machine import choose_device
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -28,7 +26,7 @@ class World:
         """Whether a step can be a CUDA graph."""
         return self.device.type == "cuda" and self.size == 1
 
-    def leader_first(self, work: Callable[[], T]) -> T:
+    def leader_first[T](self, work: Callable[[], T]) -> T:
         """Each process does `work`, the others after the leader, so that one downloads."""
         if self.size == 1:
             return work()
@@ -43,7 +41,7 @@ class World:
             dist.all_reduce(values)
         return values
 
-    def from_leader(self, value: T) -> T:
+    def from_leader[T](self, value: T) -> T:
         box = [value]
         if self.size > 1:
             dist.broadcast_object_list(box, group=self.long_timeout_group)
