@@ -113,6 +113,8 @@ class Painter {
     }
     scaler_.start(taps_, line());
     for_each_line(shown, area, [&](T* to, const T* first, const T* second, A share) {
+      constexpr int64_t kCacheLine = 64 / sizeof(T);
+      for (int64_t i = 0; i < length; i += kCacheLine) __builtin_prefetch(to + out_line() + i, 1);
       const A* upper = scaler_.scaled(first, second);
       blend_lines(to, upper, scaler_.scaled(second, first), share, length);
     });

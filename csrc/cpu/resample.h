@@ -33,7 +33,7 @@ int32_t start_of_read(const Tap<A>* taps, int count, int32_t reach, int32_t leng
   return start >= 0 && last < start + reach ? start : -1;
 }
 
-// Makes kCount values out of two vectors of the line.
+// Makes kCount values out of two vectors of the line, or four where it shrinks much.
 template <class T>
 struct ColumnGroup {
   static constexpr int kCount = kLanes<T>;
@@ -41,9 +41,11 @@ struct ColumnGroup {
   Picks first, second;
   Vec<T> share;
   int32_t start;
+  bool is_wide;
 
   ColumnGroup(const Tap<Acc<T>>* taps, int32_t length)
-      : start(start_of_read(taps, kCount, 2 * kCount, length)) {
+      : start(start_of_read(taps, kCount, 2 * kCount, length)), is_wide(start < 0) {
+    if (is_wide) start = start_of_read(taps, kCount, 4 * kCount, length);
     for (int i = 0; i < kCount; ++i) {
       first[i] = taps[i].first - start, second[i] = taps[i].second - start;
       share[i] = taps[i].share;
@@ -51,8 +53,14 @@ struct ColumnGroup {
   }
 
   ADAMIX_SHARED void resample(const T* line, Acc<T>* to) const {
-    const Vec<T> low = load(line + start), high = load(line + start + kCount);
-    store(to, permute(low, high, first) * (1 - share) + permute(low, high, second) * share);
+    const auto pick = [from = line + start, this](Picks at) {
+      const Vec<T> near = permute(load(from), load(from + kCount), at & (2 * kCount - 1));
+      if (!is_wide) return near;
+      const Vec<T> far =
+          permute(load(from + 2 * kCount), load(from + 3 * kCount), at & (2 * kCount - 1));
+      return at < 2 * kCount ? near : far;
+    };
+    store(to, pick(first) * (1 - share) + pick(second) * share);
   }
 };
 
@@ -96,7 +104,7 @@ class LineScaler {
   // `taps` gets copies of its last, up to a whole group.
   void start(std::vector<Tap<A>>& taps, int32_t line_length) {
     taps.resize(ceil_div(taps.size(), Group::kCount) * Group::kCount, taps.back());
-    taps_ = taps.data(), groups_.clear();
+    taps_ = taps.data(), ahead_ = 2 * line_length, groups_.clear();
     for (size_t i = 0; i < taps.size(); i += Group::kCount) {
       groups_.emplace_back(taps_ + i, line_length);
     }
@@ -115,8 +123,11 @@ class LineScaler {
  private:
   void scale(const T* line, A* __restrict to) const {
     const Tap<A>* taps = taps_;
+    const T* next = line + ahead_;
     for (const Group& group : groups_) {
       if (group.start >= 0) [[likely]] {
+        // A rectangle's lines are too short for the processor's own prefetcher.
+        __builtin_prefetch(next + group.start);
         group.resample(line, to);
       } else {
         for (int i = 0; i < Group::kCount; ++i) {
@@ -129,6 +140,7 @@ class LineScaler {
   }
 
   const Tap<A>* taps_;
+  int64_t ahead_;
   std::vector<Group> groups_;
   const T* held_[2];
   std::vector<A> scaled_[2];
