@@ -57,6 +57,17 @@ class Tile {
   // A whole vector may be read past the end of a row.
   const float* normals(int64_t r) const { return normals_ + r * row_quads_ * kQuad; }
 
+  // The normals of all rows, with no gaps between the rows.
+  const float* packed_normals(float* to) const {
+    if (length % kQuad == 0) return normals_;
+    for (int64_t r = 0; r < rows; ++r) {
+      for (int64_t at = 0; at < length; at += kWidth) {
+        store(to + r * length + at, load(normals(r) + at));
+      }
+    }
+    return to;
+  }
+
  private:
   static ADAMIX_SHARED void put(uint32_t* to, WordVec words) { write_bytes(to, words, Whole{}, 0); }
   static ADAMIX_SHARED WordVec get(const uint32_t* from) {
@@ -89,17 +100,21 @@ void forward_tile(const NoisyCopiesArgs args, Tile& tile) {
   const auto perturb = Perturbation<Vec<T>>::template of<A>(args);
   const bool nontemporal =
       worth_nontemporal(noise.output_row(noise.copies, 0) * noise.length * sizeof(T));
+  // Short rows that are alike and follow each other are written as one, which has only one tail.
+  const bool as_one = tile.rows > 1 && args.x.stride == noise.length && !args.std_tensor.data;
+  const int64_t rows = as_one ? 1 : tile.rows, length = tile.length * tile.rows / rows;
+  alignas(64) float packed[kTileLength + kWidth];
   for (int64_t copy = noise.original ? -1 : 0; copy < noise.copies; ++copy) {
     if (copy >= 0) tile.draw(copy);
-    for (int64_t r = 0; r < tile.rows; ++r) {
+    for (int64_t r = 0; r < rows; ++r) {
       const int64_t row = tile.first_row + r;
       const T* x = args.x.row<T>(row) + tile.column;
       T* out = static_cast<T*>(args.out) + noise.output_row(copy, row) * noise.length + tile.column;
-      const float* normals = tile.normals(r);
+      const float* normals = as_one && copy >= 0 ? tile.packed_normals(packed) : tile.normals(r);
       const A* std_row =
           args.std_tensor.by_column ? args.std_tensor.row<A>(row) + tile.column : nullptr;
       const Vec<T> std = Vec<T>{} + args.row_std<A>(row);
-      write_vectors(out, tile.length, nontemporal, [=](int64_t at, auto lanes) {
+      write_vectors(out, length, nontemporal, [=](int64_t at, auto lanes) {
         const auto bits = read_bytes<Stored<T>>(x + at, lanes, sizeof(T));
         if (copy < 0) return bits;
         const Vec<T> scale = std_row ? load(std_row + at, lanes) : std;
