@@ -91,7 +91,7 @@ def date_formats(cells: pd.Series, order: str) -> list[str]:
     )
     tried = [ISO] if re.match(_ISO_DAY, dates.iloc[0]) else dict.fromkeys(forms)
     days = {form: as_days(dates, form)[0] for form in tried if not as_days(dates[:1], form)[1][0]}
-    fits = {form: np.isfinite(values).sum() for form, values in days.items()}
+    fits = {form: int(np.isfinite(values).sum()) for form, values in days.items()}
     most = max([*fits.values(), len(words) // 2 + 1])
     return [*{days[form].tobytes(): form for form in days if fits[form] == most}.values()]
 

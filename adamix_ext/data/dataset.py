@@ -13,7 +13,7 @@ from torch import Tensor
 from adamix_ext.data.folders import describe_skipped
 from adamix_ext.data.options import CHANNELS, DRAW, TABLE, TEST_DRAW, DataOptions
 from adamix_ext.data.preprocessing import Preprocessing
-from adamix_ext.data.sources import ArraySource, Samples, asked_task, read_source
+from adamix_ext.data.sources import Samples, Source, asked_task, read_source
 from adamix_ext.data.splits import TITLES, Pick, draw_splits
 from adamix_ext.data.targets import Target, holds_measurements
 from adamix_ext.errors import counted, listed
@@ -107,7 +107,7 @@ class Loader:
         self._read = functools.lru_cache(1)(read_source)
         self._load = functools.lru_cache(1)(lambda options: _dataset(self.source(options), options))
 
-    def source(self, options: DataOptions) -> ArraySource:
+    def source(self, options: DataOptions) -> Source:
         same_for_any_split: Any = dict.fromkeys(_SPLITTING, 0)
         return self._read(dataclasses.replace(options, **same_for_any_split))
 
@@ -115,20 +115,15 @@ class Loader:
         return _dataset(self.source(options), options, stored) if stored else self._load(options)
 
 
-def _dataset(
-    source: ArraySource, options: DataOptions, stored: Preparation | None = None
-) -> Dataset:
+def _dataset(source: Source, options: DataOptions, stored: Preparation | None = None) -> Dataset:
     notes = list(source.notes)
     how = stored or _prepare(source, options, notes)
     splits = {}
     for name, (part, rows, _) in how.picks.items():
-        taken = (
-            rows if len(rows) < len(source.labels[part]) else slice(None)
-        )  # which copies nothing
-        x, labels = (
-            source.encode(part, taken, how.preprocessing, options),
-            source.labels[part][taken],
-        )
+        # A slice copies nothing.
+        taken = rows if len(rows) < len(source.labels[part]) else slice(None)
+        x = source.encode(part, taken, how.preprocessing, options)
+        labels = source.labels[part][taken]
         y = how.target.encode(labels, f"the {TITLES[name]} split")
         splits[name] = Split(x, y, labels, source.names(part)[taken])
     if not stored:
@@ -137,7 +132,7 @@ def _dataset(
     return Dataset(how.preprocessing, how.target, how.picks, splits, *about)
 
 
-def _prepare(source: ArraySource, options: DataOptions, notes: list[str]) -> Preparation:
+def _prepare(source: Source, options: DataOptions, notes: list[str]) -> Preparation:
     labels, name, is_table = source.labels["train"], source.label_name, source.kind == TABLE
     is_regression = (task := asked_task(options, name)) == "regression"
     if task == "auto":

@@ -113,32 +113,42 @@ class Survey(NamedTuple):
     has_frames: bool
 
 
-def survey(
-    pictures: Sequence[Picture] | np.ndarray, notes: list[str], decode: bool
-) -> list[Survey]:
-    """With `decode` it finds all damage, at the least size that a file offers."""
+def survey(pictures: Sequence[Picture] | np.ndarray, notes: list[str]) -> list[Survey]:
+    """An 8-bit image isn't decoded."""
 
     def of(picture: Picture) -> Survey:
         with _opened(picture) as image:
             side, depth, extent = min(image.size), _depth(image), (0.0, 255.0)
             has_frames = image.format not in _JPEG and getattr(image, "is_animated", False)
-            if decode and depth != "8-bit":
+            if depth != "8-bit":
                 extent = _extent(_values(image, picture))
-            elif (
-                decode
-                and image.format in ("PNG", "TIFF")
-                and ";16" in str(getattr(image, "tile", ""))
-            ):
+            elif image.format in ("PNG", "TIFF") and ";16" in str(getattr(image, "tile", "")):
                 depth, extent = "16-bit colour", _extent(np.asarray(image.convert("RGB")))
-            elif decode:
-                image.draft(None, (1, 1))
-                image.load()
         return Survey(side, depth, extent, has_frames)
 
     surveys = each(of, pictures)
     if stacks := [name for name, found in zip(pictures, surveys, strict=True) if found.has_frames]:
         notes.append(f"of several frames, only the first is read: {listed(stacks, 3)}")
     return surveys
+
+
+def expect_undamaged(files: np.ndarray) -> None:
+    def decode(file: str) -> None:
+        with _opened(file) as image:
+            image.draft(None, (1, 1))
+            image.load()
+
+    each(decode, files)
+
+
+@contextmanager
+def naming_all_damage(files: np.ndarray) -> Iterator[None]:
+    """Where one of them is refused, the others are tried too."""
+    try:
+        yield
+    except UserError:
+        expect_undamaged(files)
+        raise
 
 
 def default_side(surveys: Sequence[Survey]) -> int:

@@ -28,8 +28,8 @@ from adamix_ext.runs.options import names_in
 Samples = Tensor | ImageFiles  # images (N, H, W, C), uint8 or float32; or float32 (N, F)
 
 
-class ArraySource:
-    """`samples` and `labels` go by the source's own splits, which are called its parts."""
+class Source:
+    """Arrays, and the base of the other kinds. Its own splits are called its parts."""
 
     kind = ARRAYS
 
@@ -64,7 +64,7 @@ class ArraySource:
         return how.arrays.encode(self.samples[part][rows], where, how.arrays.grey_levels)
 
 
-class ImageSource(ArraySource):
+class ImageSource(Source):
     """Its samples are the names of files."""
 
     kind = FOLDER
@@ -73,6 +73,7 @@ class ImageSource(ArraySource):
         listing = Listing(names_in(options.ignore))
         super().__init__(listing.splits(root, options.folders), "the folders")
         self.root, self.notes, self.skipped = root, listing.notes, listing.skipped
+        self.files = np.concatenate(list(self.samples.values()))
 
     @functools.cached_property
     def digests(self) -> dict[str, np.ndarray]:
@@ -85,46 +86,52 @@ class ImageSource(ArraySource):
         return np.array([str(Path(file).relative_to(self.root)) for file in self.samples[part]])
 
     def fit(self, rows: np.ndarray, options: DataOptions, notes: list[str]) -> Preprocessing:
-        every = np.concatenate(list(self.samples.values()))
-        surveys = dict(zip(every, images.survey(every, notes, decode=True), strict=True))
+        with images.naming_all_damage(self.files):
+            surveys = dict(zip(self.files, images.survey(self.files, notes), strict=True))
         training = [surveys[file] for file in self.samples["train"][rows]]
         side = options.image_size or images.default_side(training)
         reading = ImageReading((side, side, 3), images.ranges_of(training), options.fit != "whole")
-        return Preprocessing(
-            ArrayForm(reading.shape, grey_levels=True, extent=(0, 255, 255)), reading
-        )
+        if self._stays_on_disk(reading, options):
+            images.expect_undamaged(self.files)
+        form = ArrayForm(reading.shape, grey_levels=True, extent=(0, 255, 255))
+        return Preprocessing(form, reading)
 
     def encode(self, part: str, rows: Any, how: Preprocessing, options: DataOptions) -> Samples:
         assert how.files is not None
-        count = sum(map(len, self.samples.values()))
-        size = count * math.prod(how.files.shape)
-        if size > options.resident_gb * 2**30 or options.fit == "random":
+        if self._stays_on_disk(how.files, options):
             return ImageFiles(self.samples[part][rows], how.files)
-        expect_room(size, f"{count:,} images", "Lower --resident-gb, so that they stay on disk")
-        return how.files.read_all(self.samples[part][rows])
+        with images.naming_all_damage(self.files):
+            return how.files.read_all(self.samples[part][rows])
+
+    def _stays_on_disk(self, reading: ImageReading, options: DataOptions) -> bool:
+        size = len(self.files) * math.prod(reading.shape)
+        if size > options.resident_gb * 2**30 or options.fit == "random":
+            return True
+        expect_room(
+            size, f"{len(self.files):,} images", "Lower --resident-gb to leave them on disk"
+        )
+        return False
 
 
-class TableSource(ArraySource):
+class TableSource(Source):
     kind = TABLE
     samples: dict[str, Table]
 
     def __init__(self, files: Mapping[str, Path], options: DataOptions) -> None:
         text = set(map(plain, names_in(f"{options.ignore},{options.categories}")))
         task, known = asked_task(options, options.target), [options.target]
+        read = functools.partial(read_table, decimal=options.decimal, target=options.target)
         parts, notes = {}, []
         for name in sorted(files, key=lambda name: name != "train"):
-            table = read_table(
-                files[name], known, options.decimal, text.__contains__, options.target
-            )
-            if name == "train" or plain(options.target) in table.places:
-                parts[name] = targets.table_labels(table, options, task)
-            if name == "train":
-                known += table.cells.columns.tolist()
-            if name not in parts or not len(parts[name][1]):
-                if name == "train":
-                    raise UserError(f"the column {options.target!r} of {table.name} is empty")
+            table = read(files[name], known, is_text=text.__contains__)
+            known += table.cells.columns.tolist()  # by which a test table's header is found too
+            has_column = plain(options.target) in table.places
+            if has_column and len((part := targets.table_labels(table, options, task))[1]):
+                parts[name] = part
+            elif name == "train":
+                raise UserError(f"the column {options.target!r} of {table.name} is empty")
+            else:
                 notes.append(f"{files[name].name} has no target, so it is no {TITLES[name]} split")
-                parts.pop(name, None)
         super().__init__(parts, options.target)
         self.options = options
         self.notes = notes + [note for table in self.samples.values() for note in table.notes]
@@ -150,18 +157,16 @@ class TableSource(ArraySource):
     def fit(self, rows: np.ndarray, options: DataOptions, notes: list[str]) -> Preprocessing:
         table, (found, identifiers) = self.samples["train"], self.kinds
         columns = schema.fit_columns(table, found, rows)
+        empty = {column.name for column in found} - {column.name for column in columns}
         names = {
             "identifiers, left out unless you give --keep": identifiers,
             "categories": [f"{c.name} ({len(c.categories)})" for c in columns if c.categories],
             "dates": [column.name for column in columns if column.date_format],
-            "empty in training, left out": sorted(
-                {c.name for c in found} - {c.name for c in columns}
-            ),
+            "empty in training, left out": sorted(empty),
         }
         notes += [f"{title}: {listed(items)}" for title, items in names.items() if items]
-        notes += [
-            note for part in self.samples.values() for note in schema.surprises(part, columns)
-        ]
+        for part in self.samples.values():
+            notes += schema.surprises(part, columns)
         form = ArrayForm([sum(len(column.features) for column in columns)])
         id_column = max(identifiers, key=lambda n: bool(schema.ID_NAME.fullmatch(n)), default=None)
         return Preprocessing(form, columns=columns, id_column=id_column)
@@ -170,7 +175,7 @@ class TableSource(ArraySource):
         return torch.from_numpy(schema.encode(self.samples[part], how.columns, rows))
 
 
-def read_source(options: DataOptions) -> ArraySource:
+def read_source(options: DataOptions) -> Source:
     path = Path(options.data)
     if options.data in NAMED_SETS:
         return _checked_arrays(arrays.read_named(options.data))
@@ -204,7 +209,7 @@ def _split_tables(folder: Path) -> dict[str, Path]:
 
 def _checked_arrays(
     parts: arrays.Splits, label_name: str = "y_train", unused: Iterable[str] = ()
-) -> ArraySource:
+) -> Source:
     for name, (x, y) in parts.items():
         if x.ndim == 0 or y.ndim == 0 or len(x) != len(y) or x.size == 0:
             raise UserError(
@@ -216,7 +221,7 @@ def _checked_arrays(
                 f"the {TITLES[name]} samples hold NaN or infinity, first in row {good.argmin()}"
             )
         parts[name] = numbers(x), targets.array_labels(y, f"the {TITLES[name]} labels")
-    source = ArraySource(parts, label_name)
+    source = Source(parts, label_name)
     if unused:
         source.notes.append(f"arrays that are not used: {listed(unused)}")
     return source

@@ -25,6 +25,10 @@ class Target:
     mean: float = 0.0
     std: float = 1.0
 
+    @property
+    def outputs(self) -> int:
+        return 1 if self.classes is None else len(self.classes)
+
     @classmethod
     def of_classes(cls, labels: np.ndarray) -> "Target":
         is_whole = labels.dtype.kind == "f" and are_whole(labels)

@@ -118,7 +118,8 @@ def run_noisy(config: NoisyConfig, out: Path | None = None, quiet: bool = False)
         network = Architecture(kept.saved_as, (settings["m"],), 1, 1.0).build()
         values = torch.cat([part.flatten().cpu().float() for part in kept.saved_values()])
         torch.nn.utils.vector_to_parameters(values, network.parameters())
-        Predictor(problem.preprocessing, network, problem.target).save(out, kept.saved_as)
+        fit = Predictor(problem.preprocessing, network, problem.target)
+        fit.save(out / fit.file_name, kept.saved_as)
         summary = panels[0].settings | {
             "samples": {name: len(y) for name, (_, y) in problem.splits.items()},
             "panels": [panel.settings for panel in panels],

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from adamix_ext.data.dataset import Preparation
-from adamix_ext.migrations import current_key
+from adamix_ext.migrations import current_key, upgraded_history
 from adamix_ext.runs.tensor_files import as_corrupt_file_error, load_tensors, save_tensors
 from adamix_ext.train.loop import History, Trainer
 
@@ -63,6 +63,7 @@ class Checkpoint:
                 for slot, v in slots[name].items()
             }
         trainer.best_weights = _of("best", self.tensors)
+        trainer.history = upgraded_history(self.history, trainer.data.held_out)
         if schedule := trainer.step.schedule:
             steps = torch.tensor(len(self.history) * trainer.steps_per_epoch)
             schedule.load_state_dict(

@@ -20,7 +20,7 @@ _REMEDY = "Lower --batch-size, --width, --copies, --fold or --image-size"
 def architecture_of(config: Config, data: Dataset) -> Architecture:
     *size, channels = data.preprocessing.arrays.shape
     shape = *([config.image_size] * 2 if is_timm(config.model) else size), channels
-    return Architecture(config.model, shape, len(data.target.classes or [None]), config.width)
+    return Architecture(config.model, shape, data.target.outputs, config.width)
 
 
 def expect_run_to_fit(config: Config, data: Dataset, device: torch.device) -> None:

@@ -16,7 +16,7 @@ from adamix_ext.train.config import Config
 from adamix_ext.train.models import Architecture
 
 if TYPE_CHECKING:  # `adamix --help` needs no pandas
-    from adamix_ext.train.tasks import Classes
+    from adamix_ext.train.tasks import Task
 
 
 class Result(NamedTuple):
@@ -35,7 +35,7 @@ class Method(nn.Module):
     learns_mixes = False  # by a gradient that goes through the whole model, even a frozen one
 
     def __init__(
-        self, config: Config, model: nn.Module, architecture: Architecture, task: "Classes"
+        self, config: Config, model: nn.Module, architecture: Architecture, task: "Task"
     ) -> None:
         super().__init__()
         self.config, self.task, self.network = config, task, model
@@ -201,7 +201,7 @@ class AdaMixUpMethod(Method):
     _REGION: ClassVar = {"alpha": "α", "delta": "Δ", "gamma": "γ"}
 
     def __init__(
-        self, config: Config, model: nn.Module, architecture: Architecture, task: "Classes"
+        self, config: Config, model: nn.Module, architecture: Architecture, task: "Task"
     ) -> None:
         super().__init__(config, model, architecture, task)
         policy = None

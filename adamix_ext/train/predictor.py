@@ -45,6 +45,7 @@ class Predictor(nn.Module):
     def __init__(self, preprocessing: Preprocessing, network: nn.Module, target: Target) -> None:
         super().__init__()
         self.preprocessing, self.classes = preprocessing, target.classes
+        self.file_name = "classifier.safetensors" if self.classes else "regressor.safetensors"
         self.model = network if self.classes else nn.Sequential(network, InOwnUnits(target))
 
     def forward(self, x: Tensor) -> Tensor:
@@ -81,18 +82,17 @@ class Predictor(nn.Module):
                 raise UserError(f"the model's output for the sample {name} is NaN or infinite")
             yield part, output
 
-    def save(self, folder: Path, model: str, width: float = 1.0) -> None:
-        kind = "classifier" if self.classes else "regressor"
+    def save(self, path: Path, model: str, width: float = 1.0) -> None:
         metadata = {"model": model, "width": width, "classes": self.classes}
         metadata["preprocessing"] = self.preprocessing.metadata()
-        save_tensors(folder / f"{kind}.safetensors", kind, self.state_dict(), metadata)
+        save_tensors(path, Path(self.file_name).stem, self.state_dict(), metadata)
 
     def _all_outputs(self, inputs: Any) -> Tensor:
         reader = InputReader(self.preprocessing)
         outputs = [output for _, output in self.outputs(inputs, reader)]
         for note in reader.notes:
             warnings.warn(f"adamix: {note}", stacklevel=3)
-        return torch.cat(outputs) if outputs else torch.empty(0, len(self.classes or [None]))
+        return torch.cat(outputs) if outputs else torch.empty(0, Target(self.classes).outputs)
 
 
 def model_files(folder: Path) -> list[Path]:
@@ -113,8 +113,8 @@ def load_model(path: str | os.PathLike[str], *kinds: str) -> Predictor:
     tensors, metadata = load_tensors(file, *(kinds or ("classifier", "regressor")))
     with as_corrupt_file_error(file):
         preprocessing = Preprocessing.from_metadata(metadata["preprocessing"])
-        shape, outputs = preprocessing.input_shape, len(metadata["classes"] or [None])
-        network = Architecture(metadata["model"], shape, outputs, metadata["width"]).build()
-        model = Predictor(preprocessing, network, Target(metadata["classes"]))
+        shape, target = preprocessing.input_shape, Target(metadata["classes"])
+        network = Architecture(metadata["model"], shape, target.outputs, metadata["width"]).build()
+        model = Predictor(preprocessing, network, target)
         model.load_state_dict(tensors)
     return model.eval()

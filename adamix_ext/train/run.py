@@ -1,7 +1,7 @@
 """`adamix train`: a whole run, from its options to its folder of results."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from rich.console import Console
 
-from adamix_ext import migrations
-from adamix_ext.data.dataset import Loader
+from adamix_ext.data.dataset import Dataset, Loader
+from adamix_ext.migrations import FORMAT_VERSION
 from adamix_ext.runs.files import write_atomically, write_json
 from adamix_ext.runs.folders import claim_folder, new_folder
 from adamix_ext.runs.machine import has_bfloat16, new_console, progress_bars
@@ -20,19 +20,11 @@ from adamix_ext.train import stored, summary
 from adamix_ext.train.checkpoint import Checkpoint
 from adamix_ext.train.config import Config
 from adamix_ext.train.loop import Trainer
-from adamix_ext.train.predictor import Predictor, model_files
+from adamix_ext.train.predictor import Predictor
 from adamix_ext.train.recipes import as_options, data_options, resolve, unused_options
 from adamix_ext.train.report import draw_report
-from adamix_ext.train.stored import (
-    CHECKPOINT,
-    CONFIG,
-    HELD_OUT,
-    METRICS,
-    REPORT,
-    SUMMARY,
-    StoredRun,
-)
-from adamix_ext.train.world import join_world
+from adamix_ext.train.stored import CHECKPOINT, CONFIG, METRICS, StoredRun
+from adamix_ext.train.world import World, join_world
 
 
 def train(
@@ -49,60 +41,54 @@ def train(
         flags: those of the `given` options that must each have an effect.
     """
     with join_world(given.get("device", "auto")) as world, ExitStack() as stack:
-        leader, load, before = world.rank == 0, loader or Loader(), StoredRun()
+        leader, loader, before = world.rank == 0, loader or Loader(), StoredRun()
         console, stem = new_console(quiet or not leader), Path(data_options(given).data).stem
-
-        def resolved(options: Options) -> Config:
-            return resolve(options, load.load(data_options(options)), world.device)
-
-        # The folder is locked before it is looked at.
         if leader and resume and not out:
-            out = stored.find_run(stem, given, resolved)
-        if leader and out:
+            out = stored.find_run(stem, given, loader, world.device)
+        if leader and out:  # The folder is locked before it is looked at.
             stack.enter_context(claim_folder(out, *([CONFIG] if resume else [])))
-            before = StoredRun.read(out, given, load)
+            before = StoredRun.read(out, given, loader)
         out, before = world.from_leader((out, before))
-        checkpoint = before.checkpoint
-        if not has_bfloat16(world.device):
-            before.options.pop("precision", None)
 
-        options, how = {**before.options, **given}, checkpoint.preparation if checkpoint else None
-        data = world.leader_first(lambda: load.load(data_options(options), how))
-        config = resolve(options, data, world.device)
+        config, data = _configure(given, flags, before, loader, world)
         identity = as_options(config) | {"data_checksum": data.checksum, "processes": world.size}
-        notes = []
-        if not before.options:
-            refuse_unused(flags, unused_options(config, data))
-        elif out and (checkpoint or before.summary):
-            record = checkpoint.identity if checkpoint else before.summary
-            notes = stored.expect_same_data(
-                out / (CHECKPOINT if checkpoint else SUMMARY), record, data
-            )
-            if checkpoint:
-                stored.expect_same(out / CHECKPOINT, record, identity)
-            is_whole = model_files(out) and all(
-                (out / f).exists() for f in (HELD_OUT, METRICS, REPORT)
-            )
-            if before.summary and (is_whole or not checkpoint):
-                console.print("resumed after epoch {epochs} of {epochs}".format(**before.summary))
-                return before.summary | {"out": str(out)}
+        notes = before.expect_same_run(identity, data)
+        if before.is_finished():
+            console.print("resumed after epoch {epochs} of {epochs}".format(**before.summary))
+            return before.summary | {"out": str(out)}
 
         torch.backends.cudnn.benchmark = True
-        trainer = Trainer(config, data, world, bool(checkpoint), new_console(not leader).print)
+        trainer = Trainer(
+            config, data, world, bool(before.checkpoint), new_console(not leader).print
+        )
         if leader and not out:
             out = stack.enter_context(claim_folder(new_folder(f"{stem}-{config.method}")))
         out = Path(str(world.from_leader(out)))
-        if checkpoint:
+        if before.checkpoint:
             with as_corrupt_file_error(out / CHECKPOINT, "doesn't fit these classes or features"):
-                checkpoint.restore(trainer)
-            trainer.history = migrations.upgraded_history(checkpoint.history, data.held_out)
+                before.checkpoint.restore(trainer)
             notes.append(f"resumed after epoch {len(trainer.history)} of {trainer.epochs}")
         if leader and not before.summary:
-            version = {"format_version": migrations.FORMAT_VERSION}
-            write_atomically(out / CONFIG, as_toml(as_options(config) | version))
+            write_atomically(
+                out / CONFIG, as_toml(as_options(config) | {"format_version": FORMAT_VERSION})
+            )
         console.print("\n".join([*summary.opening_lines(trainer, out), *notes]))
         _train_epochs(trainer, identity, out, console)
         return _finish(trainer, out, keep_files=bool(before.summary))
+
+
+def _configure(
+    given: Options, flags: Collection[str], before: StoredRun, loader: Loader, world: World
+) -> tuple[Config, Dataset]:
+    """Options that are left open take a stored run's values, and then the recipes'."""
+    if not has_bfloat16(world.device):
+        before.options.pop("precision", None)
+    options = {**before.options, **given}
+    preparation = before.checkpoint.preparation if before.checkpoint else None
+    data = world.leader_first(lambda: loader.load(data_options(options), preparation))
+    config = resolve(options, data, world.device)
+    refuse_unused(() if before.options else flags, unused_options(config, data))
+    return config, data
 
 
 def _train_epochs(trainer: Trainer, identity: dict[str, Any], out: Path, console: Console) -> None:
@@ -131,18 +117,18 @@ def _finish(trainer: Trainer, out: Path, keep_files: bool) -> dict[str, Any]:
         model.load_state_dict(trainer.best_weights)
     results = {name: trainer.evaluate(name, as_saved=True) for name in data.held_out}
     result = summary.summarise(trainer, results) | {"out": str(out)}
-
-    def is_due(name: str) -> bool:
-        return trainer.world.rank == 0 and not (keep_files and (out / name).exists())
-
-    if trainer.world.rank == 0 and not (keep_files and model_files(out)):
-        Predictor(trainer.preprocessing, model, data.target).save(out, config.model, config.width)
-    if is_due(METRICS):
-        write_atomically(out / METRICS, summary.metrics_csv(trainer.history))
-    if is_due(HELD_OUT):
-        write_atomically(out / HELD_OUT, summary.held_out_csv(trainer, results))
-    if is_due(REPORT):
-        draw_report(out / REPORT, trainer, result, results[data.held_out[-1]].predicted)
-    if is_due(SUMMARY):  # last, as it marks a finished run
-        write_json(out / SUMMARY, result)
+    saved = Predictor(trainer.preprocessing, model, data.target)
+    predicted = results[data.held_out[-1]].predicted
+    writers: dict[str, Callable[[Path], None]] = {
+        saved.file_name: lambda path: saved.save(path, config.model, config.width),
+        METRICS: lambda path: write_atomically(path, summary.metrics_csv(trainer.history)),
+        stored.HELD_OUT: lambda path: write_atomically(
+            path, summary.held_out_csv(trainer, results)
+        ),
+        stored.REPORT: lambda path: draw_report(path, trainer, result, predicted),
+        stored.SUMMARY: lambda path: write_json(path, result),  # last, as it marks a finished run
+    }
+    for name, write in writers.items():
+        if trainer.world.rank == 0 and not (keep_files and (out / name).exists()):
+            write(out / name)
     return result

@@ -1,9 +1,11 @@
 """A run's folder as --resume finds it: whose it is, and how far the run came."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from adamix_ext import migrations
 from adamix_ext.data.dataset import Dataset, Loader
@@ -15,7 +17,7 @@ from adamix_ext.train.checkpoint import Checkpoint
 from adamix_ext.train.config import MACHINE_OPTIONS, Config
 from adamix_ext.train.methods import options_of_other_methods
 from adamix_ext.train.predictor import model_files
-from adamix_ext.train.recipes import as_options, data_options
+from adamix_ext.train.recipes import as_options, data_options, resolve
 
 CHECKPOINT, CONFIG, SUMMARY = "checkpoint.safetensors", "config.toml", "summary.json"
 HELD_OUT, METRICS, REPORT = "held-out.csv", "metrics.csv", "report.png"
@@ -25,6 +27,7 @@ HELD_OUT, METRICS, REPORT = "held-out.csv", "metrics.csv", "report.png"
 class StoredRun:
     """Empty where no run has started."""
 
+    folder: Path = Path()
     options: dict[str, Any] = field(default_factory=dict)
     checkpoint: Checkpoint | None = None
     summary: dict[str, Any] = field(default_factory=dict)
@@ -44,7 +47,23 @@ class StoredRun:
                 f"{folder} holds a finished run, but no checkpoint that tells its data. Choose "
                 "another --out"
             )
-        return cls(options, checkpoint, summary)
+        return cls(folder, options, checkpoint, summary)
+
+    def expect_same_run(self, identity: Options, data: Dataset) -> list[str]:
+        """Returns the notes of `expect_same_data`."""
+        if not self.checkpoint:
+            return (
+                expect_same_data(self.folder / SUMMARY, self.summary, data) if self.summary else []
+            )
+        notes = expect_same_data(self.folder / CHECKPOINT, self.checkpoint.identity, data)
+        expect_same(self.folder / CHECKPOINT, self.checkpoint.identity, identity)
+        return notes
+
+    def is_finished(self) -> bool:
+        """Results that are missing are made again, where a checkpoint allows that."""
+        has_tables = all((self.folder / name).exists() for name in (HELD_OUT, METRICS, REPORT))
+        is_whole = has_tables and model_files(self.folder)
+        return bool(self.summary and (is_whole or not self.checkpoint))
 
 
 def stored_options(
@@ -101,15 +120,14 @@ def expect_same_data(path: Path, stored: Mapping[str, Any], data: Dataset) -> li
     return [f"note: unlike when this run began, {change}" for change in changes]
 
 
-def find_run(stem: str, given: Options, resolve: Callable[[Options], Config]) -> Path | None:
+def find_run(stem: str, given: Options, loader: Loader, device: torch.device) -> Path | None:
     """The last folder under runs/ that this same command started."""
     for folder in earlier_folders(f"{stem}-"):
         stored = stored_options(folder)
-        if folder.name.rpartition("-")[0] != f"{stem}-{stored.get('method')}":
-            continue
         options = {**migrations.earlier_defaults(stored), **given}
-        if not differences(defaults(Config) | stored, options) and not differences(
-            stored, as_options(resolve(options))
-        ):
-            return folder
+        is_named_so = folder.name.rpartition("-")[0] == f"{stem}-{stored.get('method')}"
+        if is_named_so and not differences(defaults(Config) | stored, options):
+            config = resolve(options, loader.load(data_options(options)), device)
+            if not differences(stored, as_options(config)):
+                return folder
     return None

@@ -16,10 +16,10 @@ class Classes:
     name, metric, loss_metric = "classes", "error", "log_loss"
     title, form, shown, gap = "error (%)", ".2f", "error {:.2f}%", "error {} points"
     default_method, compared = "adamixup+", ("none", "mixup", "adamixup", "mixup+", "adamixup+")
-    train_metrics: tuple[str, ...] = ("train_error",)
+    train_metrics = ("train_error",)
 
     def __init__(self, target: Target) -> None:
-        self.target, self.outputs = target, len(target.classes or [None])
+        self.target, self.outputs = target, target.outputs
 
     def loss(self, output: Tensor, y: Tensor, plan: Plan | None, smoothing: float) -> Tensor:
         return cross_entropy(output, y, plan, None, smoothing, -100)
@@ -61,13 +61,16 @@ class Classes:
         }
 
 
-class Regression(Classes):
+class Regression:
     """The model sees standardised targets, and the metrics are in the target's own units."""
 
     name, metric, loss_metric = "regression", "rmse", "rmse"
     title, form, shown, gap = "RMSE", ".5g", "RMSE {:.5g}", "RMSE {}"
     default_method, compared = "none", ("none", "mixup", "mixup+", "adamixup+", "noisy")
     train_metrics = ()
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
 
     def loss(self, output: Tensor, y: Tensor, plan: Plan | None, smoothing: float) -> Tensor:
         return F.mse_loss(output[:, 0].float(), y if plan is None else plan.blend().apply(y))
@@ -95,8 +98,9 @@ class Regression(Classes):
         return {}
 
 
-TASKS = {task.name: task for task in (Classes, Regression)}
+type Task = Classes | Regression
+TASKS: dict[str, type[Task]] = {"classes": Classes, "regression": Regression}
 
 
-def task_of(target: Target) -> Classes:
-    return (Regression if target.classes is None else Classes)(target)
+def task_of(target: Target) -> Task:
+    return Regression(target) if target.classes is None else Classes(target)

@@ -128,13 +128,14 @@ def test_deep_images_share_one_range_and_keep_their_levels(tmp_path, store, suff
     assert torch.corrcoef(torch.stack((levels, plain)).flatten(1).float())[0, 1] > 0.9999
 
 
-def test_all_damaged_images_are_named_at_once(tmp_path):
+@pytest.mark.parametrize("resident_gb", [1, 0])
+def test_all_damaged_images_are_named_at_once(tmp_path, resident_gb):
     save_folder(tmp_path)
     save_folder(tmp_path, suffix="avif", rows=slice(1))
     for name in "dark/0.avif", "grey/1.png", "light/2.png":
         (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-60])
     with pytest.raises(UserError, match=r"(?s)0\.avif.*1\.png.*cannot read the image .*2\.png"):
-        load(tmp_path, resident_gb=0)
+        load(tmp_path, resident_gb=resident_gb)
 
 
 def test_thumbnails_are_hidden_and_copies_stay_together(tmp_path):
