@@ -30,6 +30,8 @@ def _case(section: str, build: Callable[..., Contest], *sizes: Any, **options: A
         op = ("CutMix" if options.get("cut") else "MixUp") + " transform"
         op += ", in place" * (options["ours"] in ("nn in place", "timm"))
         op += ", per sample" * bool(options.get("per_sample"))
+    if options.get("beside", "opencv") != "opencv":  # which is the fastest of them
+        op += f", beside {options['beside']}"
     op += ", gradients" * bool(options.get("gradients"))
     return Case(section, op, name, lambda device: build(device, *sizes, **options))
 

@@ -14,13 +14,14 @@ from bench.speed_pages import table
 ROOT = Path(__file__).parents[1]
 # What the summary calls each setting. The first is the one that it is about.
 CPU_SETTINGS = {
-    "cpu-avx512-2-like-for-like": "Like for like",
-    "cpu-avx512-2-default": "Default allocator",
-    "cpu-avx2-2-like-for-like": "AVX2",
-    "cpu-avx512-1-like-for-like": "One thread",
+    "cpu-avx2-2-like-for-like": "Like for like",
+    "cpu-avx2-2-default": "Default allocator",
+    "cpu-avx2-1-like-for-like": "One thread",
 }
 WHOLE_BATCH_SETTING = "cpu-avx2-1-like-for-like"
 SET_TITLES = {
+    "cifar10-s-short": "Paced, in a short run: Cifar10-S with shifts and flips, the narrow ResNet",
+    "cifar10-s-overfit": "Paced, in a run that overfits: the same with neither, and longer",
     "fashion": "Fashion-MNIST: 6,000 images, the small CNN",
     "mnist": "MNIST: 6,000 images, the small CNN",
     "cifar10-s-narrow": "Cifar10-S: 10,000 images, ResNet-18 at an eighth of its width",
@@ -28,6 +29,8 @@ SET_TITLES = {
     "breast-cancer": "Breast Cancer Wisconsin: a table of 569 rows, the MLP",
 }
 METHOD_NAMES = {
+    "mixup+:pace=false": "`mixup+ --no-pace`",
+    "adamixup+:pace=false": "`adamixup+ --no-pace`",
     "adamixup:intrusion_weight=1": "`adamixup`, the paper's weight of 1",
     "adamixup:intrusion_weight=0.1": "`adamixup`, weight 0.1",
 }
@@ -54,6 +57,31 @@ def accuracy_table(content: dict[str, Any]) -> str:
     facts = f"{content['seeds']} seeds on {content['hardware']}, with torch {content['torch']}."
     return f"### {SET_TITLES[content['set']]}\n\n{facts}\n\n" + table(
         header, map(line, content["rows"])
+    )
+
+
+def table_results() -> Iterator[str]:
+    run = json.loads((RESULTS / "tables.json").read_text())
+    yield (
+        "### Tables, with no option but the target\n\n`python -m bench.tables FILE:TARGET...`: the "
+        f"mean test log loss or RMSE over {run['seeds']} splits. scikit-learn's linear "
+        "model and MLP get the same features and rows."
+    )
+    yield table(
+        "Table: target|Rows|Task|Ours|Linear|MLP|Ours over the better",
+        (
+            [
+                name,
+                row["rows"],
+                row["task"],
+                *(
+                    f"{row[key]:.5g}" if row[key] > 999 else f"{row[key]:.3g}"
+                    for key in ("adamix", "linear", "mlp")
+                ),
+                f"{row['adamix'] / min(row['linear'], row['mlp']):.2f}",
+            ]
+            for name, row in run["rows"].items()
+        ),
     )
 
 
@@ -184,7 +212,7 @@ def publish_speed() -> None:
 
 def publish_accuracy() -> None:
     contents = sorted(saved("accuracy").values(), key=lambda c: list(SET_TITLES).index(c["set"]))
-    fill("docs/accuracy.md", map(accuracy_table, contents))
+    fill("docs/accuracy.md", [*map(accuracy_table, contents), *table_results()])
 
 
 if __name__ == "__main__":

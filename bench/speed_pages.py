@@ -18,7 +18,7 @@ MAIN_OPS = {
     "mask_mix": "`mix` by masks",
     "cutmix": "`cutmix`",
     "paste": "`paste`",
-    "mosaic": "`Mosaic`",
+    "mosaic": "`Mosaic`, over OpenCV",
     "noisy_copies": "`noisy_copies`",
     "soft_labels": "`soft_labels`",
     "loss, gradients": "The loss and its gradient",
@@ -82,7 +82,8 @@ def batch_table(results: list[Result]) -> str:
         "Batch|µs|Of a copy|Over timm|`torch.compile`|torchvision|kornia",
         (
             [
-                case.name.partition(" ")[2] + ", not tuned on" * (case.section == "Random sweep"),
+                case.name.partition(" ")[2]
+                + (", not tuned on" if case.section == "Random sweep" else ""),
                 figure(case.us()),
                 f"{case.us(LIMIT) / case.us():.0%}",
                 *(
@@ -96,7 +97,7 @@ def batch_table(results: list[Result]) -> str:
 
 
 def headline(settings: dict[str, list[Result]]) -> str:
-    ops = "mix", "mix, gradients", "noisy_copies", "loss, gradients", "MixUp transform, in place"
+    ops = "batch_augment", "mosaic", "mix", "mix, gradients", "noisy_copies", "loss, gradients"
     return table(
         "|".join(["Speed over the best peer's", *(MAIN_OPS[op] for op in ops)]),
         (
