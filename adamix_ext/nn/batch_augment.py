@@ -114,7 +114,7 @@ class BatchAugment(Augmentation):
                 others = paired_values(batch, second)
                 y2 = mixer.targets_to_draw_from(x2, y2)
                 plan = mixer.draw_for_partner(images, second.main_input, y2, key, prob)
-            elif images.shape[0] + mixer.mixes_single_rows > 1:
+            elif images.shape[0] >= mixer.least_rows:
                 plan = mixer.draw_with_prob(images, mixer.targets_to_draw_from(x, y), key, prob)
         elif is_moved or (training and (self.erase or self.noise_std)):
             key = online_key(images.device, (self.mixer or self).generator)

@@ -35,7 +35,7 @@ class Mixer(Augmentation):
         generator: the source of the keys, in place of the default generator.
     """
 
-    mixes_single_rows = False  # whether a batch of one sample is mixed too
+    least_rows = 2  # a smaller batch stays as it is
 
     def __init__(
         self,
@@ -158,7 +158,7 @@ class Mixer(Augmentation):
         return online_key(device, self.generator), self.prob_on(device)
 
     def _sample(self, x: Tensor, y: Any) -> Plan:
-        if x.shape[0] + self.mixes_single_rows <= 1:
+        if x.shape[0] < self.least_rows:
             return Plan.identity(x.size(0), x.device)
         return self.draw_with_prob(x, y, *self.key_and_prob(x.device))
 

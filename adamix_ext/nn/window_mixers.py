@@ -59,7 +59,7 @@ class Mosaic(_WindowMixer):
         options: those of `Mixer`.
     """
 
-    mixes_single_rows = True
+    least_rows = 1
 
     def __init__(
         self,

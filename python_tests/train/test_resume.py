@@ -222,7 +222,7 @@ def load_slowly(rank, folder):
         assert world.sum(torch.ones(1)) == 2
 
 
-@pytest.mark.slow
+@pytest.mark.large
 def test_a_load_may_outlast_the_timeout_of_collectives(tmp_path):
     torch.multiprocessing.spawn(load_slowly, (tmp_path,), nprocs=2)
     assert (tmp_path / "downloaded").exists()

@@ -35,7 +35,7 @@ def test_a_bare_run_reaches_three_percent(tmp_path):
     assert result.stderr.count("epoch 100/100") == 1
 
 
-@pytest.mark.slow
+@pytest.mark.large
 def test_the_papers_loss_learns_the_papers_region(tmp_path):
     summary = run.train(
         {"method": "adamixup", "intrusion_weight": 1.0, "epochs": 40}, tmp_path, quiet=True
