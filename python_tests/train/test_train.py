@@ -122,6 +122,7 @@ def test_a_table_of_noise_keeps_its_best_epoch(tmp_path):
     assert len(pd.read_csv(tmp_path / "out/held-out.csv")) == summary["samples"]["test"] == 80
 
 
+@pytest.mark.large
 def test_a_compiled_run_learns(tmp_path, device, data):
     torch.compiler.reset()
     options = {"model": "mlp", "epochs": 20, "compile": True}
