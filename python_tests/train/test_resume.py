@@ -179,7 +179,7 @@ def test_open_options_take_the_stored_values_but_pick_no_other_run(tmp_path, mon
     assert runs.train(None, resume=True, data=data, fold=3) == first
 
 
-@pytest.mark.slow
+@pytest.mark.large
 def test_two_gloo_processes_share_a_run(tmp_path, data):
     launcher = [
         sys.executable,
