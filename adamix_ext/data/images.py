@@ -113,13 +113,17 @@ class Survey(NamedTuple):
     has_frames: bool
 
 
-def survey(pictures: Sequence[Picture] | np.ndarray, notes: list[str]) -> list[Survey]:
-    """An 8-bit image isn't decoded."""
+def survey(
+    pictures: Sequence[Picture] | np.ndarray, notes: list[str], with_extents: bool
+) -> list[Survey]:
+    """Only `with_extents` are images of over 8 bits decoded."""
 
     def of(picture: Picture) -> Survey:
         with _opened(picture) as image:
             side, depth, extent = min(image.size), _depth(image), (0.0, 255.0)
             has_frames = image.format not in _JPEG and getattr(image, "is_animated", False)
+            if not with_extents:
+                return Survey(side, depth, extent, has_frames)
             if depth != "8-bit":
                 extent = _extent(_values(image, picture))
             elif image.format in ("PNG", "TIFF") and ";16" in str(getattr(image, "tile", "")):

@@ -77,7 +77,7 @@ class InputReader:
         if pictures and (len(form.shape) != 3 or form.shape[2] not in (1, 3)):
             raise self._refusal(f"not {pictures[0]}")
         reading = self.preprocessing.files or images.ImageReading(form.shape, {"8-bit": (0, 256)})
-        images.survey(pictures, self.notes)
+        images.survey(pictures, self.notes, with_extents=False)
         for start in range(0, len(pictures), _FILES_AT_ONCE):
             part = pictures[start : start + _FILES_AT_ONCE]
             form.check_value_range(samples := reading.read_all(part))

@@ -87,7 +87,8 @@ class ImageSource(Source):
 
     def fit(self, rows: np.ndarray, options: DataOptions, notes: list[str]) -> Preprocessing:
         with images.naming_all_damage(self.files):
-            surveys = dict(zip(self.files, images.survey(self.files, notes), strict=True))
+            found = images.survey(self.files, notes, with_extents=True)
+        surveys = dict(zip(self.files, found, strict=True))
         training = [surveys[file] for file in self.samples["train"][rows]]
         side = options.image_size or images.default_side(training)
         reading = ImageReading((side, side, 3), images.ranges_of(training), options.fit != "whole")
