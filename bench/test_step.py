@@ -19,7 +19,7 @@ SHAPES = {"cnn": (28, 28, 1), "resnet18": (32, 32, 3)}
 
 def eager_step(trainer, rows):
     """The same step as a user would write it, with PyTorch's own ops and random numbers."""
-    ada, batches, step = trainer.method.network, trainer.batches["train"], trainer.step
+    ada, batches, step = trainer.learner.network, trainer.batches["train"], trainer.step
     (trunk, head), scale = ada.model, (trainer.preprocessing.mean, trainer.preprocessing.std)
     x = op_cases.eager_load_batch(batches.resident, rows, *scale, None, batches.pad, batches.flip)
     y, partner = batches.y[rows], torch.randperm(len(rows), device=rows.device)

@@ -149,8 +149,5 @@ def read_npz_splits(path: Path) -> tuple[Splits, str, list[str]]:
         return [name for pair in pairs.values() for name in pair]
 
     arrays = read_npz(path, wanted)
-    return (
-        {name: (arrays[x], arrays[y]) for name, (x, y) in pairs.items()},
-        pairs["train"][1],
-        unused,
-    )
+    splits = {name: (arrays[x], arrays[y]) for name, (x, y) in pairs.items()}
+    return splits, pairs["train"][1], unused

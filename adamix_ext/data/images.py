@@ -193,12 +193,8 @@ def _depth(image: Any) -> str:
 def _values(image: Any, picture: Picture) -> np.ndarray:
     if _depth(image) == "16-bit PPM":  # which Pillow would cut to 8 bits
         shape = image.height, image.width, 3
-        return (
-            np.fromfile(image.filename, ">u2", np.prod(shape), offset=image.tile[0][2]).reshape(
-                shape
-            )
-            * 1.0
-        )
+        values = np.fromfile(image.filename, ">u2", np.prod(shape), offset=image.tile[0][2])
+        return values.reshape(shape).astype(np.float64)
     values = np.asarray(image, np.float64)
     if not np.isfinite(values).all():
         raise UserError(f"the image {picture} holds NaN or infinity")
@@ -237,11 +233,8 @@ def _open(path: str) -> Image.Image:
 @contextmanager
 def _opened(picture: Picture) -> Iterator[Image.Image]:
     try:
-        with (
-            nullcontext(picture)
-            if isinstance(picture, Image.Image)
-            else _open(str(picture)) as image
-        ):
+        opening = nullcontext(picture) if isinstance(picture, Image.Image) else _open(str(picture))
+        with opening as image:
             yield image
     except UserError:
         raise

@@ -115,11 +115,8 @@ class InputReader:
         if lacking := [c.name for c in columns if plain(c.name) not in table.places]:
             raise self._refusal(f"but {table.name} lacks {listed(lacking, 30)}")
         self.notes += table.notes + schema.surprises(table, columns)
-        ids = (
-            table.column(id_column).tolist()
-            if id_column and plain(id_column) in table.places
-            else ()
-        )
+        has_ids = id_column and plain(id_column) in table.places
+        ids = table.column(str(id_column)).tolist() if has_ids else ()
         features = torch.from_numpy(schema.encode(table, columns, slice(None)))
         return Part([f"{table.name}:{row}" for row in table.cells.index], features, ids)
 

@@ -1,23 +1,13 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Literal
 
 from adamix_ext.data.options import DRAW, TABLE, DataOptions
 from adamix_ext.runs.options import option, unused_in
 
 # Of the data's options, those that a table has, and that this command doesn't set itself.
-TABLE_OPTIONS = (
-    "data",
-    "target",
-    "ignore",
-    "keep",
-    "categories",
-    "match_case",
-    "fill",
-    "decimal",
-    "date_order",
-    "test_fraction",
-    "group_duplicates",
-)
+TABLE_OPTIONS = {"data", "test_fraction", "group_duplicates"} | {
+    field.name for field in fields(DataOptions) if TABLE in field.metadata["needs"]
+}
 _SYNTHETIC, _MINIBATCH = "the synthetic problem", "--criterion minibatch"
 
 

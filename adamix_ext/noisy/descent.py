@@ -100,12 +100,8 @@ class Descent:
         x, y = self.problem.splits[split]
         total = y.new_zeros(self.replicates)
         for part, target in zip(x.split(self.piece_rows), y.split(self.piece_rows), strict=True):
-            total += (
-                self.model.predict(part.expand(self.replicates, -1, -1))
-                .sub_(target)
-                .square_()
-                .sum((1, 2))
-            )
+            residual = self.model.predict(part.expand(self.replicates, -1, -1)).sub_(target)
+            total += residual.square_().sum((1, 2))
         return total.double() * (self.problem.target.std**2 / len(y))
 
 

@@ -59,11 +59,8 @@ def table_problem(config: NoisyConfig) -> Problem:
     how, shape = data.preprocessing, data.splits["train"].x.shape
     if len(shape) != 2 or shape[0] < 2:
         raise UserError(f"training needs a table of at least 2 rows, and {path} leaves {shape[0]}")
-    splits = {
-        name: (
-            torch.as_tensor(data.splits[split].x).sub_(how.mean).div_(how.std),
-            data.splits[split].y,
-        )
-        for name, split in zip(("train", "test"), ("train", *data.held_out[-1:]), strict=False)
-    }
+    splits = {}
+    for name, own_name in zip(("train", "test"), ("train", *data.held_out[-1:]), strict=False):
+        split = data.splits[own_name]
+        splits[name] = torch.as_tensor(split.x).sub_(how.mean).div_(how.std), split.y
     return Problem(splits, how, data.target, data.describe(), intercept=True)

@@ -62,15 +62,8 @@ def four_descents(
     for name in "offline", "online":
         make = keyed_copies(tau / math.sqrt(n), config.seed, name == "online", x.device)
         descents[name] = descent(config.replicates, lr, copies=copies, make_copies=make)
-    settings = {
-        "criterion": criterion,
-        "copies": copies,
-        "tau": tau,
-        "n": n,
-        "m": x.size(1),
-        "lr": lr,
-    }
-    return settings | {"noise_std": tau / math.sqrt(n)} | ridge._asdict(), descents
+    settings = {"criterion": criterion, "copies": copies, "n": n, "m": x.size(1), "lr": lr}
+    return settings | {"tau": tau, "noise_std": tau / math.sqrt(n)} | ridge._asdict(), descents
 
 
 def _trace(name: str, descent: Descent, epochs: int, progress: Progress) -> Curves:

@@ -16,7 +16,7 @@ from adamix_ext.data.sources import Samples
 from adamix_ext.errors import UserError
 from adamix_ext.nn import BatchAugment, Plan
 from adamix_ext.train.config import Config
-from adamix_ext.train.methods import Method
+from adamix_ext.train.learners import Learner
 
 
 class _Reader(Dataset[tuple[Tensor, Tensor] | UserError]):
@@ -37,7 +37,7 @@ class Batches:
     """One split on `device`.
 
     Args:
-        method: the one that trains on it, if any. The batches are then augmented.
+        learner: the one that trains on it, if any. The batches are then augmented.
     """
 
     def __init__(
@@ -46,14 +46,14 @@ class Batches:
         preprocessing: Preprocessing,
         config: Config,
         device: torch.device,
-        method: Method | None = None,
+        learner: Learner | None = None,
     ) -> None:
         x, self.device = split.x, device
         self.y, self.preprocessing = split.y.to(device), preprocessing
-        self.pad, self.flip = (0, False) if method is None else (config.pad, config.flip)
+        self.pad, self.flip = (0, False) if learner is None else (config.pad, config.flip)
         self.resident: Tensor | None = None
         if isinstance(x, ImageFiles):
-            if method is not None and config.fit == "random":
+            if learner is not None and config.fit == "random":
                 x, self.pad = replace(x, random_crop=True), 0
         elif self.device.type == "cpu" or x.nbytes <= config.resident_gb * 2**30:
             self.resident = x.to(self.device)
@@ -71,12 +71,12 @@ class Batches:
         self.augment: BatchAugment | None = None
         if len(x.shape) == 4:
             # Where the model reads the images as they are made, one kernel mixes and rounds them.
-            is_final = method is not None and method.takes_finished_inputs()
+            is_final = learner is not None and learner.takes_finished_inputs()
             is_final = is_final and not preprocessing.input_size
             is_rounded = is_final and config.precision == "bfloat16"
             self.augment = preprocessing.augmentation(
                 isinstance(x, ImageFiles) or x.dtype == torch.uint8,
-                mixer=method.mixer if method and is_final else None,
+                mixer=learner.mixer if learner and is_final else None,
                 flip=self.flip,
                 pad=self.pad,
                 dtype=torch.bfloat16 if is_rounded else torch.float32,

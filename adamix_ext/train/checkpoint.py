@@ -24,12 +24,11 @@ class Checkpoint:
 
     @classmethod
     def of(cls, trainer: Trainer, identity: dict[str, Any]) -> "Checkpoint":
-        tensors = _under("model", trainer.method.state_dict()) | _under(
-            "best", trainer.best_weights
-        )
+        tensors = _under("model", trainer.learner.state_dict())
+        tensors |= _under("best", trainer.best_weights)
         if trainer.step.schedule:
             tensors |= _under("schedule", trainer.step.schedule.state_dict())
-        for name, parameter in trainer.method.named_parameters():
+        for name, parameter in trainer.learner.named_parameters():
             tensors |= _under(f"optimizer/{name}", trainer.step.optimizer.state[parameter])
         return cls(tensors, identity, trainer.history, trainer.data)
 
@@ -48,14 +47,14 @@ class Checkpoint:
         save_tensors(path, "checkpoint", self.tensors | _under("data", tensors), metadata)
 
     def restore(self, trainer: Trainer) -> None:
-        known = set(trainer.method.state_dict())
+        known = set(trainer.learner.state_dict())
         weights = {current_key(name, known): w for name, w in _of("model", self.tensors).items()}
-        trainer.method.load_state_dict(weights)
+        trainer.learner.load_state_dict(weights)
         slots: dict[str, dict[str, Tensor]] = defaultdict(dict)
         for key, value in _of("optimizer", self.tensors).items():
             name, slot = key.split("/")
             slots[current_key(name, known)][slot] = value
-        for name, parameter in trainer.method.named_parameters():
+        for name, parameter in trainer.learner.named_parameters():
             # A fused optimiser walks a parameter and its state in memory order, so the two must
             # have the same strides. The file holds them contiguous.
             trainer.step.optimizer.state[parameter] = {

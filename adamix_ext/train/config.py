@@ -5,27 +5,13 @@ from typing import Literal
 
 from adamix_ext.data.options import TIMM, DataOptions
 from adamix_ext.runs.options import AUTOMATIC, option
+from adamix_ext.train.methods import METHODS
 from adamix_ext.train.models import MODELS
 
-METHOD_NAMES = (
-    "adamixup",
-    "adamixup+",
-    "mixup",
-    "mixup+",
-    "cutmix",
-    "patchmix",
-    "fmix",
-    "resizemix",
-    "noisy",
-    "none",
-)
 # What an option may need, beside the traits of the data.
 COPIES, CLASSES, OWN_MODEL = "--copies", "classes", "a built-in model"
-INPUT_MIXES, FIXED_CROP, UNFROZEN = (
-    "mixes of the inputs",
-    "--fit whole or centre",
-    "layers that train",
-)
+INPUT_MIXES, UNFROZEN = "mixes of the inputs", "layers that train"
+FIXED_CROP = "--fit whole or centre"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +19,7 @@ class Config(DataOptions):
     """With every choice made; see recipes.py. A method's `options` say which of these it uses."""
 
     method: str = option(
-        AUTOMATIC, "The augmentation: adamixup+, or for a regression none.", choices=METHOD_NAMES
+        AUTOMATIC, "The augmentation: adamixup+, or for a regression none.", choices=METHODS
     )
     model: str = option(AUTOMATIC, f"{', '.join(MODELS)}, or a pretrained timm/NAME.")
     epochs: int = option(AUTOMATIC, "Passes over the training data.", 1)

@@ -21,7 +21,8 @@ from adamix_ext.train.batches import Batches
 from adamix_ext.train.config import Config
 from adamix_ext.train.footprint import architecture_of, expect_run_to_fit
 from adamix_ext.train.graph import GraphedStep
-from adamix_ext.train.methods import METHODS, Method, Result
+from adamix_ext.train.learners import AdaMixUpLearner, Learner, Result
+from adamix_ext.train.methods import METHODS
 from adamix_ext.train.tasks import task_of
 from adamix_ext.train.world import World
 
@@ -34,19 +35,19 @@ class Step:
     It knows nothing of the trainer: in a cycle, a finished run would keep its data and its graph.
     """
 
-    def __init__(self, batches: Batches, method: Method, world: World, steps: int) -> None:
-        config, self.batches, self.device = method.config, batches, world.device
+    def __init__(self, batches: Batches, learner: Learner, world: World, steps: int) -> None:
+        config, self.batches, self.device = learner.config, batches, world.device
         self.bfloat16 = config.precision == "bfloat16"
-        self.optimizer = new_optimizer(config, method, self.device)
-        self.metric_names, self.schedule = list(method.metric_names), None
-        if (config.pace or config.fade) and method.drawing_mixer:
+        self.optimizer = new_optimizer(config, learner, self.device)
+        self.metric_names, self.schedule = list(learner.metric_names), None
+        if (config.pace or config.fade) and learner.drawing_mixer:
             pacing: Any = {} if config.pace else {"pace": None}
-            self.schedule = MixingSchedule(method.drawing_mixer, steps, fade=config.fade, **pacing)
+            self.schedule = MixingSchedule(learner.drawing_mixer, steps, fade=config.fade, **pacing)
             self.schedule.to(self.device)
             self.metric_names.append("mix_prob")
         self.totals = torch.zeros(len(self.metric_names), device=self.device)
-        self.idle = {name: method.idle_parameters(name) for name in method.objectives}
-        self.forward: Callable[..., Result] = world.replicate(method)
+        self.idle = {name: learner.idle_parameters(name) for name in learner.objectives}
+        self.forward: Callable[..., Result] = world.replicate(learner)
         if config.compile:
             # Earlier runs would count towards Dynamo's limit, beyond which it silently stays eager.
             torch.compiler.reset()
@@ -112,21 +113,21 @@ class Trainer:
             how.mean, how.std = pretrained.normalisation(config.model, len(how.mean))
 
         torch.manual_seed(config.seed)
-        model = self._new_model(resumed)
-        self.method = method = METHODS[config.method](config, model, self.architecture, self.task)
-        method.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        kind = AdaMixUpLearner if METHODS[config.method].learns_mixes else Learner
+        self.learner = learner = kind(config, self._model(resumed), self.architecture, self.task)
+        learner.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.batches = {
-            name: Batches(split, how, config, device, method if name == "train" else None)
+            name: Batches(split, how, config, device, learner if name == "train" else None)
             for name, split in data.splits.items()
         }
         how.to(device)
 
-        self.cost = method.rows_for_each(config) * len(method.objectives)
+        self.cost = learner.method.rows_for_each(config) * len(learner.objectives)
         steps = config.epochs * self.steps_per_epoch
         self.steps = max(round(steps / self.cost), 1) if config.equal_cost else steps
         self.epochs = math.ceil(self.steps / self.steps_per_epoch)
         self.scored_epochs = 10 if self.epochs >= 40 else max(self.epochs // 4, 1)
-        self.step = Step(self.batches["train"], method, world, self.steps)
+        self.step = Step(self.batches["train"], learner, world, self.steps)
         graphed = config.cuda_graph and world.can_capture()
         self.take_step: Callable[..., None] = GraphedStep(self.step, say) if graphed else self.step
 
@@ -151,7 +152,7 @@ class Trainer:
         if "stop" in self.batches:
             row["stop_loss"] = self.evaluate("stop").metrics[self.task.loss_metric]
             if self.best_epoch() == epoch:
-                self.best_weights = copy.deepcopy(self.method.model.state_dict())
+                self.best_weights = copy.deepcopy(self.learner.model.state_dict())
         row["seconds"] = time.perf_counter() - start
         return row
 
@@ -165,8 +166,8 @@ class Trainer:
         torch.manual_seed(_seed(self.config.seed, epoch))
         order = torch.randperm(len(train))[world.rank :: world.size][: steps * self.batch_size]
         torch.manual_seed(_seed(self.config.seed, epoch, world.rank + 1))
-        self.method.train().model.train(not self.config.freeze)
-        for layer in self.method.model.modules() if self.config.freeze_norm else ():
+        self.learner.train().model.train(not self.config.freeze)
+        for layer in self.learner.model.modules() if self.config.freeze_norm else ():
             if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d):
                 layer.eval()
         self.step.totals.zero_()
@@ -174,9 +175,9 @@ class Trainer:
             self.step.set_learning_rate(self.learning_rate(step))
             self.take_step(*batch)
             after_step()
-        world.share_buffers(self.method)
+        world.share_buffers(self.learner)
         means = world.sum(self.step.totals) / (steps * world.size)
-        if not all(value.isfinite().all() for value in (means, *self.method.state_dict().values())):
+        if not all(x.isfinite().all() for x in (means, *self.learner.state_dict().values())):
             raise UserError(
                 f"the loss or the weights turned NaN or infinite in epoch {epoch + 1}; try a lower "
                 "--lr. Any earlier checkpoint is intact"
@@ -186,7 +187,7 @@ class Trainer:
     @torch.no_grad()
     def evaluate(self, name: str, as_saved: bool = False) -> Evaluation:
         """`as_saved` is in float32, as the saved model runs."""
-        batches, model, device = self.batches[name], self.method.eval().model, self.world.device
+        batches, model, device = self.batches[name], self.learner.eval().model, self.world.device
         scores = torch.zeros(len(batches), 3, dtype=torch.float64, device=device)
         mine = torch.arange(len(batches))[self.world.rank :: self.world.size]
         for rows, *loaded in batches.fetch(mine, 2 * self.batch_size):
@@ -198,7 +199,7 @@ class Trainer:
         scores = self.world.sum(scores).cpu()
         return Evaluation(self.task.metrics(scores, self.data.splits[name].y), scores[:, 0])
 
-    def _new_model(self, resumed: bool) -> nn.Module:
+    def _model(self, resumed: bool) -> nn.Module:
         config, architecture = self.config, self.architecture
         if pretrained.is_timm(config.model) and config.pretrained and not resumed:
             model = pretrained.download(config.model, architecture.shape, architecture.outputs)
@@ -215,9 +216,9 @@ def _head(model: nn.Module) -> set[nn.Parameter]:
     return {p for name in head_names(model) for p in model.get_submodule(name).parameters()}
 
 
-def new_optimizer(config: Config, method: Method, device: torch.device) -> torch.optim.Optimizer:
-    parameters = [parameter for parameter in method.parameters() if parameter.requires_grad]
-    head, alike = _head(method.model), defaultdict(list)
+def new_optimizer(config: Config, learner: Learner, device: torch.device) -> torch.optim.Optimizer:
+    parameters = [parameter for parameter in learner.parameters() if parameter.requires_grad]
+    head, alike = _head(learner.model), defaultdict(list)
     for parameter in parameters:
         decays = parameter.dim() > 1 or config.optimizer != "adamw"  # as is usual with AdamW
         factor = config.head_factor if parameter in head else 1

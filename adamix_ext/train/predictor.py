@@ -19,6 +19,7 @@ from adamix_ext.runs.tensor_files import as_corrupt_file_error, load_tensors, sa
 from adamix_ext.train.models import Architecture
 
 _INPUT_VALUES_AT_ONCE = 1 << 20
+_FILE_NAMES = {"classifier": "classifier.safetensors", "regressor": "regressor.safetensors"}
 
 
 class InOwnUnits(nn.Module):
@@ -45,7 +46,8 @@ class Predictor(nn.Module):
     def __init__(self, preprocessing: Preprocessing, network: nn.Module, target: Target) -> None:
         super().__init__()
         self.preprocessing, self.classes = preprocessing, target.classes
-        self.file_name = "classifier.safetensors" if self.classes else "regressor.safetensors"
+        self.kind = "classifier" if self.classes else "regressor"
+        self.file_name = _FILE_NAMES[self.kind]
         self.model = network if self.classes else nn.Sequential(network, InOwnUnits(target))
 
     def forward(self, x: Tensor) -> Tensor:
@@ -85,7 +87,7 @@ class Predictor(nn.Module):
     def save(self, path: Path, model: str, width: float = 1.0) -> None:
         metadata = {"model": model, "width": width, "classes": self.classes}
         metadata["preprocessing"] = self.preprocessing.metadata()
-        save_tensors(path, Path(self.file_name).stem, self.state_dict(), metadata)
+        save_tensors(path, self.kind, self.state_dict(), metadata)
 
     def _all_outputs(self, inputs: Any) -> Tensor:
         reader = InputReader(self.preprocessing)
@@ -96,8 +98,7 @@ class Predictor(nn.Module):
 
 
 def model_files(folder: Path) -> list[Path]:
-    files = folder / "classifier.safetensors", folder / "regressor.safetensors"
-    return [file for file in files if file.exists()]
+    return [folder / name for name in _FILE_NAMES.values() if (folder / name).exists()]
 
 
 def load_model(path: str | os.PathLike[str], *kinds: str) -> Predictor:
@@ -105,12 +106,10 @@ def load_model(path: str | os.PathLike[str], *kinds: str) -> Predictor:
     if (file := Path(path)).is_dir():
         if not model_files(file):
             inner = [folder for folder in sorted(file.glob("*/*/")) if model_files(folder)]
-            hint = (
-                f"; these runs in it do: {listed(inner, 3)}" if inner else ". Did its run finish?"
-            )
+            hint = f"; these in it do: {listed(inner, 3)}" if inner else ". Did its run finish?"
             raise UserError(f"{file} holds no saved model{hint}")
         file = model_files(file)[0]
-    tensors, metadata = load_tensors(file, *(kinds or ("classifier", "regressor")))
+    tensors, metadata = load_tensors(file, *(kinds or _FILE_NAMES))
     with as_corrupt_file_error(file):
         preprocessing = Preprocessing.from_metadata(metadata["preprocessing"])
         shape, target = preprocessing.input_shape, Target(metadata["classes"])

@@ -25,13 +25,8 @@ _OPTIMIZERS = {
     "adamw": {"lr": 0.001, "weight_decay": 0.05},
     "sgd": {"lr": 0.1, "weight_decay": 0.0005},
 }
-_GENERAL: dict[str, Any] = {
-    "batch_size": 128,
-    "head_factor": 1.0,
-    "copies": 0,
-    "intrusion_weight": 0.1,
-}
-_GENERAL |= {"cut_share": 0.0, "fade": False, "pace": False}
+_NO_AUGMENTATION = {"copies": 0, "cut_share": 0.0, "fade": False, "pace": False}
+_GENERAL = _NO_AUGMENTATION | {"batch_size": 128, "head_factor": 1.0, "intrusion_weight": 0.1}
 _COMPILED_FROM_STEPS = 20_000
 
 
@@ -74,19 +69,12 @@ def resolve(given: Options, data: Dataset, device: torch.device) -> Config:
 
 def _of_model(asked: Options, data: Dataset) -> dict[str, Any]:
     is_timm, recipe = pretrained.is_timm(asked["model"]), dict(factory_of(asked["model"]).recipe)
-    optimizer, is_pretrained = (
-        asked.get("optimizer", recipe["optimizer"]),
-        is_timm and asked["pretrained"],
-    )
-    rates = _OPTIMIZERS[optimizer]
+    optimizer = asked.get("optimizer", recipe["optimizer"])
+    is_pretrained, rates = is_timm and asked["pretrained"], _OPTIMIZERS[optimizer]
     if is_pretrained and optimizer == recipe["optimizer"]:
         rates = rates | (pretrained.FROZEN if asked["freeze"] else pretrained.FINE_TUNING)
-    has_own_scale = is_timm and data.preprocessing.arrays.grey_levels
-    return (
-        recipe
-        | rates
-        | {"freeze_norm": is_pretrained, "normalise": "model" if has_own_scale else "data"}
-    )
+    normalise = "model" if is_timm and data.preprocessing.arrays.grey_levels else "data"
+    return recipe | rates | {"freeze_norm": is_pretrained, "normalise": normalise}
 
 
 def _of_images(asked: Options, data: Dataset, side: int) -> dict[str, Any]:
@@ -130,7 +118,12 @@ def _check(config: Config, side: int, grey_levels: bool, device: torch.device) -
         raise UserError("freezing needs a pretrained model, such as --model timm/resnet18.a1_in1k")
     if config.normalise == "model" and not (is_timm and grey_levels):
         raise UserError("--normalise model needs a timm model, and images of grey levels")
-    METHODS[config.method].check(config, side)
+    if side < METHODS[config.method].least_side:
+        raise UserError(f"method {config.method} needs images of at least 4×4; try patchmix")
+    if config.method == "noisy" and not config.copies:
+        raise UserError("method noisy needs copies of at least 1, got 0")
+    if config.alternate and not config.intrusion_weight:
+        raise UserError("alternating steps need the discriminator, but intrusion_weight is 0")
 
 
 def unused_options(config: Config, data: Dataset) -> dict[str, str]:

@@ -25,7 +25,7 @@ def draw_report(
     """`predicted` is of the final split."""
     config, task, final = trainer.config, trainer.task, trainer.data.held_out[-1]
     errors = {title: f"{name}_{task.metric}" for name, title in TITLES.items()}
-    panels = {task.title: errors} | trainer.method.panels()
+    panels = {task.title: errors} | trainer.learner.panels()
     if trainer.step.schedule:
         panels["chance of mixing"] = {"": "mix_prob"}
     rows = _example_rows(trainer)
@@ -74,14 +74,14 @@ def _draw_classes(axes: Axes, errors: Mapping[str, float | None], split: str) ->
 
 @torch.no_grad()
 def _example_rows(trainer: Trainer) -> Rows:
-    batches, method = trainer.batches[trainer.data.held_out[-1]], trainer.method.eval()
+    batches, learner = trainer.batches[trainer.data.held_out[-1]], trainer.learner.eval()
     torch.manual_seed(trainer.config.seed)
     chosen = torch.randperm(len(batches))[:_EXAMPLES]
     x, y = batches.prepare(*next(batches.fetch(chosen, _EXAMPLES)))
     if x.dim() != 4:
         return {}
     names = [_short(label) for label in trainer.task.in_own_terms(y)]
-    if (mixer := method.drawing_mixer) and not trainer.config.hidden:
+    if (mixer := learner.drawing_mixer) and not trainer.config.hidden:
         mixer.prob = 1
         plan = mixer.train().sample(x)
         weights = [
@@ -91,8 +91,8 @@ def _example_rows(trainer: Trainer) -> Rows:
             f"source {j + 1}": (x[rows], [names[row] for row in rows])
             for j, rows in enumerate(plan.index.T[:_MOST_SOURCES])
         }
-    if method.noisy.copies:
-        return {"noisy": (method.noisy.train()(x)[-len(x) :], names), "source": (x, names)}
+    if learner.noisy.copies:
+        return {"noisy": (learner.noisy.train()(x)[-len(x) :], names), "source": (x, names)}
     return {"input": (x, names)}
 
 

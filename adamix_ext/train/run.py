@@ -112,7 +112,7 @@ def _train_epochs(trainer: Trainer, identity: dict[str, Any], out: Path, console
 
 
 def _finish(trainer: Trainer, out: Path, keep_files: bool) -> dict[str, Any]:
-    config, data, model = trainer.config, trainer.data, trainer.method.model
+    config, data, model = trainer.config, trainer.data, trainer.learner.model
     if trainer.best_weights:
         model.load_state_dict(trainer.best_weights)
     results = {name: trainer.evaluate(name, as_saved=True) for name in data.held_out}

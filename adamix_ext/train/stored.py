@@ -38,9 +38,8 @@ class StoredRun:
         if not (options := stored_options(folder, loader, given.get("data"))):
             return cls()
         expect_same(folder / CONFIG, defaults(Config) | options, given)
-        checkpoint = (
-            Checkpoint.load(folder / CHECKPOINT) if (folder / CHECKPOINT).exists() else None
-        )
+        path = folder / CHECKPOINT
+        checkpoint = Checkpoint.load(path) if path.exists() else None
         summary = read_summary(folder) if (folder / SUMMARY).exists() else {}
         if not checkpoint and model_files(folder) and "skipped_files" not in summary:
             raise UserError(
@@ -51,10 +50,10 @@ class StoredRun:
 
     def expect_same_run(self, identity: Options, data: Dataset) -> list[str]:
         """Returns the notes of `expect_same_data`."""
+        if not self.summary and not self.checkpoint:
+            return []
         if not self.checkpoint:
-            return (
-                expect_same_data(self.folder / SUMMARY, self.summary, data) if self.summary else []
-            )
+            return expect_same_data(self.folder / SUMMARY, self.summary, data)
         notes = expect_same_data(self.folder / CHECKPOINT, self.checkpoint.identity, data)
         expect_same(self.folder / CHECKPOINT, self.checkpoint.identity, identity)
         return notes

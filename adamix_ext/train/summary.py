@@ -24,7 +24,7 @@ def opening_lines(trainer: Trainer, out: Path) -> list[str]:
     if preprocessing.input_size:
         scaling += f", and resized to {config.image_size} pixels"
     steps = {
-        trainer.method.describe(): True,
+        trainer.learner.method.describe(config): True,
         f"{config.copies} noisy copies of std {config.noise_std:g}": config.copies,
         f"label smoothing {config.smoothing:g}": config.smoothing,
         "random resized crops": config.fit == "random" and preprocessing.files,
@@ -87,7 +87,7 @@ def summarise(trainer: Trainer, results: Mapping[str, Evaluation]) -> dict[str, 
         **({"best_epoch": trainer.best_epoch()} if trainer.best_weights else {}),
         "seed": config.seed,
         **metrics,
-        **trainer.method.summary(history[-1]),
+        **trainer.learner.summary(history[-1]),
         **{name: sum(row[name] for row in history) for name in ("train_seconds", "seconds")},
         "samples_through_model": samples,
         "samples": {name: len(split.y) for name, split in data.splits.items()},

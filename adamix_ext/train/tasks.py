@@ -1,6 +1,6 @@
 """Classes and regression: each one's head, loss and metrics."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -17,16 +17,13 @@ class Classes:
     title, form, shown, gap = "error (%)", ".2f", "error {:.2f}%", "error {} points"
     default_method, compared = "adamixup+", ("none", "mixup", "adamixup", "mixup+", "adamixup+")
     train_metrics = ("train_error",)
+    wrapper_options: ClassVar[dict[str, Any]] = {}  # that make AdaMixUp take the same loss
 
     def __init__(self, target: Target) -> None:
-        self.target, self.outputs = target, target.outputs
+        self.target = target
 
     def loss(self, output: Tensor, y: Tensor, plan: Plan | None, smoothing: float) -> Tensor:
         return cross_entropy(output, y, plan, None, smoothing, -100)
-
-    def wrapper_options(self) -> dict[str, Any]:
-        """That make AdaMixUp take the same loss."""
-        return {}
 
     def of_step(self, output: Tensor, y: Tensor, plan: Plan | None) -> list[Tensor]:
         """The values of `train_metrics`."""
@@ -34,7 +31,7 @@ class Classes:
 
     def scores(self, output: Tensor, y: Tensor) -> Tensor:
         """(B, 3): each sample's prediction, its loss, and whether it is beyond the best five."""
-        beyond_five = (output.topk(min(5, self.outputs)).indices != y[:, None]).all(1)
+        beyond_five = (output.topk(min(5, output.size(1))).indices != y[:, None]).all(1)
         losses = F.cross_entropy(output, y, reduction="none")
         return torch.stack((output.argmax(1).double(), losses, beyond_five), 1)
 
@@ -42,7 +39,7 @@ class Classes:
         return {
             "error": 100 * int((scores[:, 0] != y).sum()) / len(y),
             "log_loss": float(scores[:, 1].mean()),
-            "top5_error": 100 * float(scores[:, 2].mean()) if self.outputs > 5 else None,
+            "top5_error": 100 * float(scores[:, 2].mean()) if self.target.outputs > 5 else None,
         }
 
     def in_own_terms(self, values: Tensor) -> list[Any]:
@@ -50,10 +47,9 @@ class Classes:
         return np.array(self.target.classes)[values.long().cpu().numpy()].tolist()
 
     def summary(self, predicted: Tensor, y: Tensor) -> dict[str, Any]:
-        counts, wrong = (
-            v.bincount(minlength=self.outputs).tolist() for v in (y, y[predicted != y])
-        )
-        by_class = list(zip(self.target.classes or (), wrong, counts, strict=True))
+        names = self.target.classes or ()
+        counts, wrong = (v.bincount(minlength=len(names)).tolist() for v in (y, y[predicted != y]))
+        by_class = list(zip(names, wrong, counts, strict=True))
         return {
             "classes": self.target.classes,
             "class_errors": {str(name): 100 * bad / n if n else None for name, bad, n in by_class},
@@ -68,15 +64,13 @@ class Regression:
     title, form, shown, gap = "RMSE", ".5g", "RMSE {:.5g}", "RMSE {}"
     default_method, compared = "none", ("none", "mixup", "mixup+", "adamixup+", "noisy")
     train_metrics = ()
+    wrapper_options: ClassVar = {"criterion": F.mse_loss, "roles": {"y": "values"}}
 
     def __init__(self, target: Target) -> None:
         self.target = target
 
     def loss(self, output: Tensor, y: Tensor, plan: Plan | None, smoothing: float) -> Tensor:
         return F.mse_loss(output[:, 0].float(), y if plan is None else plan.blend().apply(y))
-
-    def wrapper_options(self) -> dict[str, Any]:
-        return {"criterion": F.mse_loss, "roles": {"y": "values"}}
 
     def of_step(self, output: Tensor, y: Tensor, plan: Plan | None) -> list[Tensor]:
         return []

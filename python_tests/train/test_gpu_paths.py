@@ -56,7 +56,7 @@ def step_on_meta(fault=None, **options):
     ):
         trainer, rows = runs.trainer("meta", **options), torch.arange(16, device="meta")
         if fault:
-            trainer.method.register_forward_pre_hook(lambda _, inputs: [fault(inputs[0]), None][1])
+            trainer.learner.register_forward_pre_hook(lambda _, inputs: [fault(inputs[0]), None][1])
         with DeviceOnly(), NoLiterals():
             trainer.step(rows)
             trainer.step(rows, trainer.batches["train"].resident[rows])
@@ -66,7 +66,7 @@ def step_on_meta(fault=None, **options):
 @METHODS
 def test_a_step_stays_on_the_device(data, options):
     trainer = step_on_meta(data=data, **options)
-    assert next(trainer.method.parameters()).grad.is_meta
+    assert next(trainer.learner.parameters()).grad.is_meta
 
 
 @pytest.mark.parametrize("samples", ["uint8"])
@@ -100,7 +100,7 @@ def trained_weights(on, **options):
     for epoch in range(3):
         trainer.train_epoch(epoch, lambda: None)
         trainer.evaluate("test")
-    return trainer.method.state_dict()
+    return trainer.learner.state_dict()
 
 
 @METHODS

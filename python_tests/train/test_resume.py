@@ -70,7 +70,7 @@ def test_nan_stops_the_run_and_the_last_checkpoint_goes_on(tmp_path, monkeypatch
     options = {"data": data, "model": "resnet18", "width": 0.1, "epochs": 4, "copies": 1}
 
     def poison(trainer):
-        next(trainer.method.parameters()).data.fill_(torch.nan)
+        next(trainer.learner.parameters()).data.fill_(torch.nan)
 
     with pytest.raises(UserError, match="NaN or infinite in epoch 3"):
         train_until(monkeypatch, 2, poison, tmp_path / "broken", **options)

@@ -194,7 +194,7 @@ def test_a_lone_validation_split_keeps_its_name(tmp_path):
 def test_equal_cost_sends_as_many_samples_through_the_model(data, options, cost):
     trainer, seen = runs.trainer(data=data, epochs=9, equal_cost=True, **options), []
     count = lambda model, x: seen.append(len(x[0]) if model.training else 0)  # noqa: E731
-    trainer.method.model.register_forward_pre_hook(count)
+    trainer.learner.model.register_forward_pre_hook(count)
     for epoch in range(trainer.epochs):
         trainer.train_epoch(epoch, lambda: None)
     assert (trainer.cost, sum(seen)) == (cost, 9 * 4 * 16)
@@ -219,7 +219,7 @@ def test_a_recipe_cuts_half_of_the_batches_and_fades(data, method):
 @pytest.mark.parametrize("optimizer", ["adam", "sgd"])
 def test_the_idle_half_of_alternating_steps_stays_still(data, optimizer):
     trainer = runs.trainer(data=data, alternate=True, optimizer=optimizer, weight_decay=0.1)
-    network, moved = trainer.method.network, []
+    network, moved = trainer.learner.network, []
     parts = network.model[1].weight, network.discriminator.weight
     trainer.step.optimizer.register_step_pre_hook(
         lambda *_: moved.append([p.clone() for p in parts])
@@ -243,5 +243,5 @@ def test_narrow_images_get_true_gradients_in_bfloat16(tmp_path, model, width):
     for precision in "float32", "bfloat16":
         trainer = runs.trainer(data=data, model=model, precision=precision, pad=0)
         trainer.step(torch.arange(16))
-        gradients.append([p.grad.norm() for p in trainer.method.parameters() if p.dim() == 4])
+        gradients.append([p.grad.norm() for p in trainer.learner.parameters() if p.dim() == 4])
     torch.testing.assert_close(*gradients, rtol=0.5, atol=0)
