@@ -97,6 +97,7 @@ class Trainer:
         self.config, self.data, self.world, device = config, data, world, world.device
         self.task, self.architecture = task_of(data.target), architecture_of(config, data)
         self.history: History = []
+        self.evaluations: dict[str, Evaluation] = {}  # the latest, of each held-out split
         self.best_weights: dict[str, Tensor] = {}  # where a split of its own picks the epoch
         # Every batch is full, so that one graph serves all; the rows left over change each epoch.
         share = len(data.splits["train"].y) // world.size
@@ -146,8 +147,9 @@ class Trainer:
         row["train_seconds"] = time.perf_counter() - start
         self.history.append(row)
         if epoch % self.config.eval_every == 0 or epoch > self.epochs - self.scored_epochs:
-            for split in sorted(self.data.held_out):
-                metrics = self.evaluate(split, as_saved=epoch == self.epochs).metrics
+            for split in self.data.held_out:
+                self.evaluations[split] = self.evaluate(split, as_saved=epoch == self.epochs)
+            for split, (metrics, _) in sorted(self.evaluations.items()):
                 row |= {f"{split}_{name}": v for name, v in metrics.items() if v is not None}
         if "stop" in self.batches:
             row["stop_loss"] = self.evaluate("stop").metrics[self.task.loss_metric]

@@ -113,9 +113,11 @@ def _train_epochs(trainer: Trainer, identity: dict[str, Any], out: Path, console
 
 def _finish(trainer: Trainer, out: Path, keep_files: bool) -> dict[str, Any]:
     config, data, model = trainer.config, trainer.data, trainer.learner.model
+    results = trainer.evaluations  # none where a run resumed after its last epoch
     if trainer.best_weights:
         model.load_state_dict(trainer.best_weights)
-    results = {name: trainer.evaluate(name, as_saved=True) for name in data.held_out}
+    if trainer.best_weights or not results:
+        results = {name: trainer.evaluate(name, as_saved=True) for name in data.held_out}
     result = summary.summarise(trainer, results) | {"out": str(out)}
     saved = Predictor(trainer.preprocessing, model, data.target)
     predicted = results[data.held_out[-1]].predicted

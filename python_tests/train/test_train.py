@@ -14,6 +14,7 @@ from sklearn.metrics import r2_score
 from adamix_ext.noisy.regressor import load_regressor
 from adamix_ext.train import run
 from adamix_ext.train.classifier import load_classifier
+from adamix_ext.train.loop import Trainer
 from adamix_ext.train.models import Architecture
 
 
@@ -198,6 +199,18 @@ def test_equal_cost_sends_as_many_samples_through_the_model(data, options, cost)
     for epoch in range(trainer.epochs):
         trainer.train_epoch(epoch, lambda: None)
     assert (trainer.cost, sum(seen)) == (cost, 9 * 4 * 16)
+
+
+def test_the_last_epoch_is_evaluated_once(tmp_path, data, monkeypatch):
+    calls, evaluate = [], Trainer.evaluate
+
+    def noted(trainer, name, as_saved=False):
+        calls.append((name, as_saved))
+        return evaluate(trainer, name, as_saved)
+
+    monkeypatch.setattr(Trainer, "evaluate", noted)
+    runs.train(tmp_path / "run", data=data, epochs=2)
+    assert calls == [("test", False), ("test", True)]
 
 
 @pytest.mark.parametrize("method", ["mixup+", "adamixup+"])
