@@ -75,6 +75,7 @@ def test_the_real_resnet_is_fine_tuned_and_loads_with_no_network(tmp_path, data,
         published = pretrained.download(name, (32, 32, 3), 3)
     except UserError as error:
         pytest.skip(str(error))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)  # it is cached now
     options = {"model": name, "image_size": 32, "freeze": True, "epochs": 10, "method": "none"}
     summary = runs.train(tmp_path / "out", data=data, **options)
     monkeypatch.setattr(timm.models._builder, "load_pretrained", None)
