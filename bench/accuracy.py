@@ -12,75 +12,86 @@ from adamix_ext.runs.options import names_in
 from adamix_ext.train.compare import compare
 from bench.machine import RESULTS, describe_machine
 
-METHODS = [
-    "none",
-    "mixup",
-    "cutmix",
-    "adamixup:intrusion_weight=1",
-    "adamixup:intrusion_weight=0.1",
-    "mixup+:pace=false",
-    "adamixup+:pace=false",
-]
-# Pacing is measured on a run that is too short to overfit, and on one that overfits.
-PACED = ["none", "mixup", "mixup+", "adamixup+"]
-PACED_SETS = "cifar10-s-short", "cifar10-s-overfit"
-_6000_OF_60000 = {"val_fraction": 0.1, "fraction": 1 / 9}
-# The epochs are those of no mixing; a method that costs more gets fewer.
-SETS: dict[str, dict[str, Any]] = {
-    "fashion": {"epochs": 60} | _6000_OF_60000,
-    "mnist": {"epochs": 30} | _6000_OF_60000,
+METHODS = ["none", "mixup", "mixup+", "adamixup+"]
+_NARROW = {"width": 0.125}
+_PRETRAINED = {"model": "timm/resnet18.a1_in1k", "image_size": 48}
+# By a table's name: its data, its title, and its options.
+SETS: dict[str, tuple[str, str, dict[str, Any]]] = {
+    "cifar10-s-short": (
+        "cifar10-s",
+        "A short run: Cifar10-S with shifts and flips, the narrow ResNet",
+        _NARROW | {"epochs": 10, "pad": 4, "flip": True},
+    ),
     # With shifts and flips, so narrow a network would take hours to overfit.
-    "cifar10-s-narrow": {"epochs": 24, "width": 0.125, "pad": 0, "flip": False},
-    "cifar10-s-short": {"epochs": 10, "width": 0.125, "pad": 4, "flip": True},
-    "cifar10-s-overfit": {"epochs": 24, "width": 0.125, "pad": 0, "flip": False},
-    "cifar10-s": {"epochs": 200, "pad": 4, "flip": True},
-    "breast-cancer": {"epochs": 100, "target": "target", "stop_fraction": 0.0},
+    "cifar10-s-overfit": (
+        "cifar10-s",
+        "A run that overfits: the same with neither, and longer",
+        _NARROW | {"epochs": 24, "pad": 0, "flip": False},
+    ),
+    "fashion-short": (
+        "fashion",
+        "A short run on an easy task: 6,000 images of Fashion-MNIST, the small CNN",
+        {"epochs": 10, "fraction": 0.1},
+    ),
+    "fashion-overfit": (
+        "fashion",
+        "A run that overfits: the same, and longer",
+        {"epochs": 60, "fraction": 0.1},
+    ),
+    "fine-tuning": (
+        "cifar10-s",
+        "Fine-tuning: a pretrained ResNet-18 on 1,000 images of CIFAR-10, at 48 pixels",
+        _PRETRAINED | {"fraction": 0.1, "pad": 4, "flip": True},
+    ),
+    "breast-cancer": (
+        "breast-cancer",
+        "A table: the 569 rows of Breast Cancer Wisconsin, the MLP",
+        {"target": "target"},
+    ),
+    "cifar10-s": (
+        "cifar10-s",
+        "A long run: Cifar10-S with shifts and flips, ResNet-18",
+        {"epochs": 200, "pad": 4, "flip": True},
+    ),
 }
+_ON_A_CPU = ",".join(name for name in SETS if name != "cifar10-s")
+
+
+def cifar10_s_options(source: str, fraction: float = 1.0) -> dict[str, Any]:
+    """Cifar10-S is a fifth of CIFAR-10's training images; an .npz holds only those."""
+    return {"data": source, "fraction": fraction / 5 if source == "cifar10" else fraction}
 
 
 def main(
-    sets: Annotated[str, typer.Option(help=f"Of {', '.join(SETS)}.")] = (
-        "cifar10-s-short,cifar10-s-overfit,fashion,mnist,cifar10-s-narrow,breast-cancer"
-    ),
+    sets: Annotated[str, typer.Option(help=f"Of {', '.join(SETS)}.")] = _ON_A_CPU,
     seeds: int = 3,
-    only: Annotated[
-        str, typer.Option(help="Run these methods and `none`, and keep the other saved rows.")
-    ] = "",
-    mnist: Annotated[str, typer.Option(help="A name or a path, as for --data.")] = "mnist",
-    fashion: str = "fashion",
+    fashion: Annotated[str, typer.Option(help="A name or a path, as for --data.")] = "fashion",
     cifar10_s: Annotated[str, typer.Option(help="An .npz; or a fifth of cifar10.")] = "cifar10",
     epochs: Annotated[int | None, typer.Option(help="For a rehearsal.")] = None,
     out: Path = Path("runs/accuracy"),
 ) -> None:
     if unknown := set(names_in(sets)) - set(SETS):
         raise typer.BadParameter(f"sets must be among {list(SETS)}, got {sorted(unknown)}")
-    if unknown := set(names_in(only)) - {*METHODS, *PACED}:
-        raise typer.BadParameter(f"methods must be among {METHODS}, got {sorted(unknown)}")
     out.mkdir(parents=True, exist_ok=True)
     table = out / "breast-cancer.csv"
     load_breast_cancer(as_frame=True).frame.to_csv(table, index=False)
-    cifar = {"data": cifar10_s} | ({"fraction": 0.2} if cifar10_s == "cifar10" else {})
-    sources = {"mnist": mnist, "fashion": fashion, "breast-cancer": str(table)}
     device = "cuda" if torch.cuda.is_available() else "cpu"
     for name in names_in(sets):
-        options = SETS[name] | ({"data": sources[name]} if name in sources else cifar)
-        options |= {"equal_cost": True, "eval_every": 1000} | ({"epochs": epochs} if epochs else {})
-        methods = [
-            method
-            for method in (PACED if name in PACED_SETS else METHODS)
-            if not only or method in ("none", *names_in(only))
-            if method != "cutmix" or "target" not in options
-        ]
+        source, _, options = SETS[name]
+        data: dict[str, dict[str, Any]] = {
+            "cifar10-s": cifar10_s_options(cifar10_s, options.get("fraction", 1.0)),
+            "fashion": {"data": fashion},
+            "breast-cancer": {"data": str(table)},
+        }
+        options = options | data[source] | {"equal_cost": True, "eval_every": 1000}
+        options |= {"epochs": epochs} if epochs else {}
         file = RESULTS / f"accuracy-{device}-{name}.json"
-        facts = describe_machine(device) | {"set": name}
-        saved = read_json(file) if file.exists() else {"seeds": 0, "rows": []}
-        if only and not (facts | {"seeds": seeds}).items() <= saved.items():
-            raise typer.BadParameter(f"--only needs {file} from {seeds} seeds of {facts}")
+        saved = read_json(file)["seeds"] if file.exists() else 0
         for count in range(1, seeds + 1):  # so that each whole seed is saved
-            rows = compare(options, methods, count, out / name, resume=True)
-            if count == seeds or count > saved["seeds"]:
-                by_method = {row["method"]: row for row in (saved["rows"] if only else []) + rows}
-                write_json(file, facts | {"seeds": count, "rows": list(by_method.values())})
+            rows = compare(options, METHODS, count, out / name, resume=True)
+            if count == seeds or count > saved:
+                facts = describe_machine(device) | {"set": name, "seeds": count}
+                write_json(file, facts | {"rows": rows})
 
 
 if __name__ == "__main__":

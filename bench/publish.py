@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from adamix_ext.train.comparison import mean_and_spread
-from bench import machine_code, speed_pages
+from bench import machine_code, paper, speed_pages
+from bench.accuracy import SETS
 from bench.machine import RESULTS
 from bench.ranking import Result
 from bench.speed_pages import table
@@ -19,21 +20,6 @@ CPU_SETTINGS = {
     "cpu-avx2-1-like-for-like": "One thread",
 }
 WHOLE_BATCH_SETTING = "cpu-avx2-1-like-for-like"
-SET_TITLES = {
-    "cifar10-s-short": "Paced, in a short run: Cifar10-S with shifts and flips, the narrow ResNet",
-    "cifar10-s-overfit": "Paced, in a run that overfits: the same with neither, and longer",
-    "fashion": "Fashion-MNIST: 6,000 images, the small CNN",
-    "mnist": "MNIST: 6,000 images, the small CNN",
-    "cifar10-s-narrow": "Cifar10-S: 10,000 images, ResNet-18 at an eighth of its width",
-    "cifar10-s": "Cifar10-S: 10,000 images, ResNet-18",
-    "breast-cancer": "Breast Cancer Wisconsin: a table of 569 rows, the MLP",
-}
-METHOD_NAMES = {
-    "mixup+:pace=false": "`mixup+ --no-pace`",
-    "adamixup+:pace=false": "`adamixup+ --no-pace`",
-    "adamixup:intrusion_weight=1": "`adamixup`, the paper's weight of 1",
-    "adamixup:intrusion_weight=0.1": "`adamixup`, weight 0.1",
-}
 
 
 def span(values: list[float]) -> str:
@@ -44,20 +30,37 @@ def accuracy_table(content: dict[str, Any]) -> str:
     def line(row: dict[str, Any]) -> list[object]:
         gap = row.get("difference")
         return [
-            METHOD_NAMES.get(row["method"], f"`{row['method']}`"),
+            f"`{row['method']}`",
             row["epochs"],
             mean_and_spread(row["test_error"]),
             f"{row['test_log_loss']['mean']:.3f}",
             gap["verdict"] if gap else "",
-            *(span(row[key]["values"]) if key in row else "" for key in ("alpha", "delta")),
+            span(row["delta"]["values"]) if "delta" in row else "",
             f"{row['seconds']['mean']:.0f}",
         ]
 
-    header = "Method|Epochs|Test error, %|Log loss|Against `none`|α|Δ|Wall time, s"
+    header = "Method|Epochs|Test error, %|Log loss|Against `none`|Δ|Wall time, s"
     facts = f"{content['seeds']} seeds on {content['hardware']}, with torch {content['torch']}."
-    return f"### {SET_TITLES[content['set']]}\n\n{facts}\n\n" + table(
-        header, map(line, content["rows"])
-    )
+    title = SETS[content["set"]][1]
+    return f"### {title}\n\n{facts}\n\n" + table(header, map(line, content["rows"]))
+
+
+def paper_table(sets: dict[str, dict[str, Any]]) -> Iterator[str]:
+    def by_fold(values: list[float]) -> str:
+        return " / ".join(f"{value:.3f}" for value in values)
+
+    lines, machines = [], {}
+    for name, published in paper.PUBLISHED.items():
+        for method in paper.METHODS:
+            if row := sets.get(name, {}).get(method):
+                error, alpha, delta = published.get(method, (None, [], []))
+                machines[f"{row['hardware']}, with torch {row['torch']}"] = None
+                titles = f"{paper.TITLES[name]}, {row['epochs']} epochs", paper.TITLES[method]
+                errors = f"{row['test_error']:.2f}", "" if error is None else f"{error:.2f}"
+                regions = row.get("alpha_by_fold", []), alpha, row.get("delta_by_fold", []), delta
+                lines.append([*titles, *errors, *map(by_fold, regions)])
+    yield f"### The paper's Table 1\n\nOne seed on {' and on '.join(machines)}."
+    yield table("Set|Method|Test error, %|The paper's|α|The paper's|Δ|The paper's", lines)
 
 
 def table_results() -> Iterator[str]:
@@ -211,8 +214,9 @@ def publish_speed() -> None:
 
 
 def publish_accuracy() -> None:
-    contents = sorted(saved("accuracy").values(), key=lambda c: list(SET_TITLES).index(c["set"]))
-    fill("docs/accuracy.md", [*map(accuracy_table, contents), *table_results()])
+    contents = sorted(saved("accuracy").values(), key=lambda c: list(SETS).index(c["set"]))
+    papers = [part for sets in saved("paper").values() for part in paper_table(sets)]
+    fill("docs/accuracy.md", [*map(accuracy_table, contents), *papers, *table_results()])
 
 
 if __name__ == "__main__":
