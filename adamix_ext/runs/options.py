@@ -22,21 +22,18 @@ def option(
     least: float | None = None,
     most: float | None = None,
     *,
-    choices: Collection[str] = (),
     needs: Collection[str] = (),
     many: bool = False,
 ) -> Any:
     """It has an effect only on a run with one of `needs`. With `many`, it is a list of names."""
     help += " Comma-separated, or repeated." if many else ""
     help += f" Needs {' or '.join(needs)}." if needs else ""
-    about = {"help": help, "range": (least, most), "choices": tuple(choices)}
-    return dataclasses.field(default=default, metadata=about | {"needs": needs, "many": many})
+    about = {"help": help, "range": (least, most), "needs": needs, "many": many}
+    return dataclasses.field(default=default, metadata=about)
 
 
 def value_type(field: dataclasses.Field[Any]) -> Any:
     """The type of a value that a user may give."""
-    if field.metadata["choices"]:
-        return Literal[field.metadata["choices"]]
     optional = type(None) in typing.get_args(field.type)
     return typing.get_args(field.type)[0] if optional else field.type
 

@@ -5,7 +5,6 @@ from typing import Literal
 
 from adamix_ext.data.options import TIMM, DataOptions
 from adamix_ext.runs.options import AUTOMATIC, option
-from adamix_ext.train.methods import METHODS
 from adamix_ext.train.models import MODELS
 
 # What an option may need, beside the traits of the data.
@@ -18,9 +17,18 @@ FIXED_CROP = "--fit whole or centre"
 class Config(DataOptions):
     """With every choice made; see recipes.py. A method's `options` say which of these it uses."""
 
-    method: str = option(
-        AUTOMATIC, "The augmentation: adamixup+, or for a regression none.", choices=METHODS
-    )
+    method: Literal[
+        "adamixup",
+        "adamixup+",
+        "mixup",
+        "mixup+",
+        "cutmix",
+        "patchmix",
+        "fmix",
+        "resizemix",
+        "noisy",
+        "none",
+    ] = option(AUTOMATIC, "The augmentation: adamixup+, or for a regression none.")
     model: str = option(AUTOMATIC, f"{', '.join(MODELS)}, or a pretrained timm/NAME.")
     epochs: int = option(AUTOMATIC, "Passes over the training data.", 1)
     equal_cost: bool = option(

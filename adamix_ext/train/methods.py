@@ -1,14 +1,12 @@
-"""The methods of `adamix train`. One that draws its mixes needs only a line in METHODS."""
+"""The methods of `adamix train`. One that draws its mixes is a line here and a name in Config."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from adamix_ext.nn import FMix, Mixer, MixUp, PatchMix, ResizeMix
 from adamix_ext.nn.cut_or_blend import CutOrBlend
-
-if TYPE_CHECKING:  # which lists the methods
-    from adamix_ext.train.config import Config
+from adamix_ext.train.config import Config
 
 
 @dataclass(frozen=True)
@@ -16,17 +14,17 @@ class Method:
     title: str
     options: tuple[str, ...] = ()  # that only some methods use
     # From the options, and whether the samples are vectors.
-    new_mixer: Callable[["Config", bool], Mixer | None] = lambda config, is_table: None
+    new_mixer: Callable[[Config, bool], Mixer | None] = lambda config, is_table: None
     recipe: Mapping[str, Any] = field(default_factory=dict)  # its own defaults
     least_side: int = 0  # of an image; 0 where vectors will do
     learns_mixes: bool = False  # by a gradient that goes through the whole model, even a frozen one
     one_pass: bool = True  # or else the model sees the clean batch and each fold of mixes
 
-    def rows_for_each(self, config: "Config") -> int:
+    def rows_for_each(self, config: Config) -> int:
         """How many rows go through the model at once, for each sample of a batch."""
         return (config.copies + 1) * (1 if self.one_pass or config.hidden else config.fold)
 
-    def describe(self, config: "Config") -> str:
+    def describe(self, config: Config) -> str:
         cuts = config.cut_share
         parts = {
             "fold": f" of {config.fold} samples",
@@ -40,23 +38,23 @@ class Method:
         return self.title + "".join(text for name, text in parts.items() if name in self.options)
 
 
-def _cutmix(config: "Config", is_table: bool) -> Mixer:
+def _cutmix(config: Config, is_table: bool) -> Mixer:
     return MixUp(alpha=0, cutmix_alpha=config.alpha, cut_axes=2)
 
 
-def _mixup(config: "Config", is_table: bool) -> Mixer:
+def _mixup(config: Config, is_table: bool) -> Mixer:
     if (share := config.cut_share) == 1:
         return _cutmix(config, is_table)
     blender = MixUp(alpha=config.alpha, fold=config.fold)
     return CutOrBlend(blender, config.alpha, share, cut_axes=2) if share else blender
 
 
-def _patchmix(config: "Config", is_table: bool) -> Mixer:
+def _patchmix(config: Config, is_table: bool) -> Mixer:
     patch, axes = (1, 1) if is_table else (None, 2)
     return PatchMix(alpha=config.alpha, patch=patch, cut_axes=axes)
 
 
-def _fmix(config: "Config", is_table: bool) -> Mixer:
+def _fmix(config: Config, is_table: bool) -> Mixer:
     return FMix(alpha=config.alpha, cut_axes=2)
 
 

@@ -1,6 +1,7 @@
 """What the recipes choose, and which options are refused."""
 
 import multiprocessing
+import typing
 
 import pytest
 import short_runs as runs
@@ -11,6 +12,7 @@ from adamix_ext.data import arrays
 from adamix_ext.errors import UserError
 from adamix_ext.runs.options import checked, read_toml
 from adamix_ext.train.config import Config
+from adamix_ext.train.methods import METHODS
 
 
 @pytest.mark.parametrize(
@@ -26,6 +28,10 @@ from adamix_ext.train.config import Config
 def test_bad_values(options, message):
     with pytest.raises(UserError, match=message):
         checked(Config, options)
+
+
+def test_the_choices_of_method_are_the_methods():
+    assert typing.get_args(typing.get_type_hints(Config)["method"]) == tuple(METHODS)
 
 
 @pytest.mark.parametrize(("name", "flip"), [("cifar10", True), ("svhn", False), ("mnist", False)])
