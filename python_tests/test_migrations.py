@@ -25,7 +25,7 @@ def table(tmp_path, monkeypatch):
     return runs.save_awkward_table(Path("t.csv"))
 
 
-@pytest.mark.parametrize("folder", ["format_1", "format_2"])
+@pytest.mark.parametrize("folder", ["format_1", "format_2", "format_3"])
 def test_files_of_each_released_format_still_open(tmp_path, data, folder):
     out = shutil.copytree(STORED / folder, tmp_path / "out")
     x, y = runs.shaded_images(12, seed=1)
@@ -107,3 +107,11 @@ def test_models_of_tables_predict_what_release_0_2_did(tmp_path):
     assert shares[:, 1] == pytest.approx([0.510472, 0.497249, 0.520735, 0.504673], abs=1e-6)
     prices = load_regressor(STORED / "format_2_regression").predict(new)
     assert prices == pytest.approx([14.150183, 20.789318, 17.361412, 23.062181])
+
+
+@pytest.mark.filterwarnings("ignore:adamix")
+def test_a_regression_predicts_what_release_0_3_did(tmp_path):
+    text = "zone,pool,size,sold\n,NA,1,False\nNA,,,True\nC (ALL),none,2,False\nRM,Gd,3,True\n"
+    (new := tmp_path / "new.csv").write_text(text)
+    prices = load_regressor(STORED / "format_3_regression").predict(new)
+    assert prices == pytest.approx([18.779982, 21.551735, 18.779626, 20.232545])
