@@ -1,5 +1,6 @@
 """Reruns the accuracy tables, and resumes if it was stopped: python -m bench.accuracy."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -56,6 +57,15 @@ SETS: dict[str, tuple[str, str, dict[str, Any]]] = {
 }
 _ON_A_CPU = ",".join(name for name in SETS if name != "cifar10-s")
 
+Source = Annotated[str, typer.Option(help="A name or a path, as for --data.")]
+CifarSource = Annotated[str, typer.Option(help="An .npz; or a fifth of cifar10.")]
+
+
+def chosen(text: str, known: Collection[str]) -> tuple[str, ...]:
+    if unknown := set(names_in(text)) - set(known):
+        raise typer.BadParameter(f"choose among {list(known)}, got {sorted(unknown)}")
+    return names_in(text)
+
 
 def cifar10_s_options(source: str, fraction: float = 1.0) -> dict[str, Any]:
     """Cifar10-S is a fifth of CIFAR-10's training images; an .npz holds only those."""
@@ -65,18 +75,17 @@ def cifar10_s_options(source: str, fraction: float = 1.0) -> dict[str, Any]:
 def main(
     sets: Annotated[str, typer.Option(help=f"Of {', '.join(SETS)}.")] = _ON_A_CPU,
     seeds: int = 3,
-    fashion: Annotated[str, typer.Option(help="A name or a path, as for --data.")] = "fashion",
-    cifar10_s: Annotated[str, typer.Option(help="An .npz; or a fifth of cifar10.")] = "cifar10",
+    fashion: Source = "fashion",
+    cifar10_s: CifarSource = "cifar10",
     epochs: Annotated[int | None, typer.Option(help="For a rehearsal.")] = None,
     out: Path = Path("runs/accuracy"),
 ) -> None:
-    if unknown := set(names_in(sets)) - set(SETS):
-        raise typer.BadParameter(f"sets must be among {list(SETS)}, got {sorted(unknown)}")
+    names = chosen(sets, SETS)
     out.mkdir(parents=True, exist_ok=True)
     table = out / "breast-cancer.csv"
     load_breast_cancer(as_frame=True).frame.to_csv(table, index=False)
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    for name in names_in(sets):
+    for name in names:
         source, _, options = SETS[name]
         data: dict[str, dict[str, Any]] = {
             "cifar10-s": cifar10_s_options(cifar10_s, options.get("fraction", 1.0)),

@@ -9,10 +9,9 @@ import torch
 import typer
 
 from adamix_ext.runs.files import read_json, write_json
-from adamix_ext.runs.options import names_in
 from adamix_ext.train.compare import parse_method
 from adamix_ext.train.run import train
-from bench.accuracy import cifar10_s_options
+from bench.accuracy import CifarSource, Source, chosen, cifar10_s_options
 from bench.machine import RESULTS, describe_machine
 
 FOLD_2, FOLD_3 = "adamixup:intrusion_weight=1", "adamixup:intrusion_weight=1:fold=3"
@@ -59,16 +58,14 @@ _KEPT = "epochs", "test_error", "test_log_loss", "alpha_by_fold", "delta_by_fold
 def main(
     sets: Annotated[str, typer.Option(help=f"Of {', '.join(SETS)}.")] = "mnist,fashion",
     methods: str = ",".join(METHODS),
-    mnist: Annotated[str, typer.Option(help="A name or a path, as for --data.")] = "mnist",
-    fashion: str = "fashion",
-    cifar10_s: Annotated[str, typer.Option(help="An .npz; or a fifth of cifar10.")] = "cifar10",
+    mnist: Source = "mnist",
+    fashion: Source = "fashion",
+    cifar10_s: CifarSource = "cifar10",
     jobs: Annotated[int, typer.Option(help="Runs at a time.")] = 1,
     out: Path = Path("runs/paper"),
 ) -> None:
     """Runs what the saved results lack. Delete those to run all again."""
-    for asked, known in (sets, SETS), (methods, METHODS):
-        if unknown := set(names_in(asked)) - set(known):
-            raise typer.BadParameter(f"choose among {list(known)}, got {sorted(unknown)}")
+    set_names, method_names = chosen(sets, SETS), chosen(methods, METHODS)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     file, facts = RESULTS / f"paper-{device}.json", describe_machine(device)
     rows = read_json(file) if file.exists() else {}
@@ -79,8 +76,8 @@ def main(
     }
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
         runs = {}
-        for name in names_in(sets):
-            for method in names_in(methods):
+        for name in set_names:
+            for method in method_names:
                 if method not in rows.setdefault(name, {}):
                     options = SETS[name] | sources[name] | parse_method(method)
                     folder = out / name / method.replace(":", "_")
