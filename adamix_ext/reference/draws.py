@@ -29,7 +29,7 @@ class KeyedDraws:
     def scaled_log_gamma(self, alpha: Tensor, columns: int) -> Tensor:
         """(rows, columns) of the variates of csrc/common/sample_plan.h, for `alpha` (rows, 1)."""
         attempt, row, column = (
-            torch.arange(size, device=self.device) for size in (_ATTEMPTS, len(alpha), columns)
+            torch.arange(size, device=self.device) for size in (_ATTEMPTS, alpha.size(0), columns)
         )
         words = philox.draw(
             self.key, philox.DIRICHLET, row[:, None], column, attempt[:, None, None]
@@ -49,7 +49,7 @@ class GeneratorDraws:
         return torch.randperm(n, generator=self.generator, device=self.device)
 
     def scaled_log_gamma(self, alpha: Tensor, columns: int) -> Tensor:
-        generator, shape = self.generator, (len(alpha), columns)
+        generator, shape = self.generator, (alpha.size(0), columns)
         try:
             boosted = standard_gamma((alpha + 1).expand(shape), generator)
         except NotImplementedError:  # as on MPS with torch 2.11

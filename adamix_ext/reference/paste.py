@@ -81,7 +81,10 @@ def _stretched(
 
     def taken(places: Tensor) -> Tensor:
         places = (source_start + places).clamp(0, image.size(axis) - 1)
-        return image.take_along_dim(along_axis(places), axis)
+        shape = list(image.shape)
+        shape[axis] = length
+        # take_along_dim would tie a compiled graph to one batch size.
+        return image.gather(axis, along_axis(places).expand(shape))
 
     at, count = torch.arange(length, device=image.device), source_end - source_start
     inside = along_axis((at >= start) & (at < end) & (count > 0))
