@@ -59,7 +59,7 @@ def paper_table(sets: dict[str, dict[str, Any]]) -> Iterator[str]:
                 errors = f"{row['test_error']:.2f}", "" if error is None else f"{error:.2f}"
                 regions = row.get("alpha_by_fold", []), alpha, row.get("delta_by_fold", []), delta
                 lines.append([*titles, *errors, *map(by_fold, regions)])
-    yield f"### The paper's Table 1\n\nOne seed on {' and on '.join(machines)}."
+    yield f"### The paper's Table 1\n\nOne seed. Each row ran on {', or on '.join(machines)}."
     yield table("Set|Method|Test error, %|The paper's|α|The paper's|Δ|The paper's", lines)
 
 
