@@ -9,8 +9,8 @@ import scikit_build_core.build as scikit_build
 import toolchain
 from scikit_build_core.build import *  # noqa: F403
 
-# The oldest CUDA 13 suits the most drivers. pip then builds against a torch that pins it too.
-NVCC_WHEELS = "cuda-toolkit[nvcc,cccl,cudart,crt,nvvm]==13.0.*"
+# Each torch pins one toolkit, and a new Python has only the newest torch. So let torch choose.
+NVCC_WHEELS = "cuda-toolkit[nvcc,cccl,cudart,crt,nvvm]>=13"
 
 
 def to_compile() -> list[str]:
